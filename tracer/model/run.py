@@ -1,0 +1,93 @@
+"""One conversation of one agent."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Literal, TypeVar, cast
+
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+
+from tracer.model.content import Json
+from tracer.model.finding import Finding
+from tracer.model.sequence import Steps, StepSource
+from tracer.model.steps import Call, Decision, Exchanged, Request, Response, Step, Turn
+from tracer.model.usage import Usage
+
+Status = Literal["running", "complete", "incomplete", "failed"]
+S = TypeVar("S", bound=Step)
+
+
+class Run(BaseModel):
+    """The figures are this run's own, without its children's. Dumping it gives the header alone."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True, defer_build=True)
+
+    id: str
+    name: str
+    source: str = "unknown"
+    parent: str | None = None
+    parent_call: str | None = None
+    """The call of the parent run that started this sub-agent."""
+    side: bool = False
+    """A helper request of its parent's, such as for a title: counted, but kept out of the way."""
+    forked_from: str | None = None
+    tags: dict[str, str] = Field(default_factory=dict)
+    status: Status = "complete"
+    model: str | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    turn_count: int = 0
+    call_count: int = 0
+    usage: Usage = Field(default_factory=Usage)
+    """The sum over all turns, and over failed attempts that reported any."""
+
+    findings: list[Finding] = Field(default_factory=list, exclude=True, repr=False)
+    steps: StepSource = Field(default_factory=Steps, exclude=True, repr=False)
+    messages: Annotated[Sequence[Json], SkipValidation] = Field(default_factory=list, exclude=True, repr=False)
+    """Each message of the requests, once, in the provider's own shape."""
+    responses: Annotated[Mapping[int, Response], SkipValidation] = Field(default_factory=dict, exclude=True, repr=False)
+    """Wire bytes by step. Imported conversations have none."""
+
+    @property
+    def turns(self) -> list[Turn]:
+        return self.of_type(Turn)
+
+    @property
+    def calls(self) -> list[Call]:
+        return self.of_type(Call)
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return self.of_type(Decision)
+
+    def of_type(self, step_type: type[S]) -> list[S]:
+        """The steps of one type that this run took, so without those that are only context."""
+        return self.steps.of_type(step_type)
+
+    def history(self, step: Exchanged) -> list[Json]:
+        """Every message behind a request, also those that the server held."""
+        chain = [step.request]
+        while (base := chain[-1].base) is not None:
+            chain.append(cast(Exchanged, self.steps[base]).request)
+        places: list[int] = []
+        for request in reversed(chain):
+            places = _apply(request, places)
+        return [self.messages[place] for place in places]
+
+    def exchanges(self) -> Iterator[tuple[Exchanged, list[int]]]:
+        """Each turn and attempt with its history, as places in `messages`. The list is reused: copy to keep."""
+        places: list[int] = []
+        for step in self.steps:
+            if isinstance(step, Exchanged):
+                places = _apply(step.request, places)
+                yield step, places
+
+
+def _apply(request: Request, before: list[int]) -> list[int]:
+    parts = request.history
+    # Nearly every request only appends, which must not cost a copy of all that came before.
+    if parts and parts[0] == (0, len(before)):
+        places, parts = before, parts[1:]
+    else:
+        places = []
+    for part in parts:
+        places += [part] if isinstance(part, int) else before[part[0] : part[1]]
+    return places

@@ -1,0 +1,42 @@
+"""Token counts and cost. `None` means that the source did not say."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Count = Annotated[int, Field(ge=0, lt=2**62)]
+
+
+class Usage(BaseModel):
+    """`input_tokens` never includes cached tokens, whatever the provider does."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_read_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
+    cost_usd: float | None = None
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        """All input, cached or not."""
+        if self.input_tokens is None:
+            return None
+        return self.input_tokens + (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
+
+    @property
+    def total_tokens(self) -> int | None:
+        prompt = self.prompt_tokens
+        return None if prompt is None or self.output_tokens is None else prompt + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        """A sum with an unknown part is unknown."""
+        theirs = vars(other)
+        return Usage(
+            **{
+                name: mine + theirs[name]
+                for name, mine in vars(self).items()
+                if mine is not None and theirs[name] is not None
+            }
+        )
