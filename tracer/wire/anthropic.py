@@ -1,0 +1,122 @@
+"""Anthropic's Messages API."""
+
+from typing import Any
+
+from tracer.model import Block, Json, Tool, Usage, blocks_of, text_of
+from tracer.wire import anthropic_stream
+from tracer.wire.api import Answer, Api, Bill, Params, Reply, WireError, WireMessage
+
+# Claude Code opens its system prompt with this line, and varies it from prompt to prompt.
+_BILLING_LINE = "x-anthropic-billing-header:"
+
+
+class Anthropic(Api):
+    name = "anthropic"
+    provider = "anthropic"
+
+    def serves(self, path: str) -> bool:
+        return path.endswith("/v1/messages")
+
+    def read_params(self, params: Json) -> Params:
+        thread = params.get("thread") or {}
+        continues = thread.get("type") == "continue"
+        system = [b for b in blocks_of(params.get("system")) if not text_of([b]).startswith(_BILLING_LINE)]
+        return Params(
+            model=params.get("model"),
+            system=text_of(system) or None,
+            tools=[read_tool(tool) for tool in params.get("tools") or ()],
+            stream=bool(params.get("stream")),
+            forced=(params.get("tool_choice") or {}).get("type") in ("tool", "any"),
+            previous_id=thread.get("previous_message_id")
+            or (params.get("diagnostics") or {}).get("previous_message_id"),
+            server_held=continues,
+            inherits_setup=continues,
+        )
+
+    def read_message(self, message: Json) -> WireMessage:
+        return WireMessage(message, str(message.get("role")), blocks_of(message.get("content")))
+
+    def read_reply(self, document: Json) -> Reply:
+        if not isinstance(document.get("content"), list):
+            raise WireError("the answer has no list of content blocks")
+        content = blocks_of(document["content"])
+        model = document.get("model")
+        reported = document.get("usage") or {}
+        # With iterations, the top level leaves out compaction, so the entries are what was paid for.
+        entries = reported.get("iterations") or [reported]
+        usages = [_usage(entry) for entry in entries]
+        answering = [
+            usage
+            for entry, usage in zip(entries, usages, strict=True)
+            if entry.get("type") in (None, "message", "fallback_message")
+        ]
+        edits = (document.get("context_management") or {}).get("applied_edits") or ()
+        return Reply(
+            content=content,
+            messages=[{"role": "assistant", "content": content}],
+            id=document.get("id"),
+            model=model,
+            stop_reason=document.get("stop_reason"),
+            usage=sum(usages[1:], usages[0]),
+            bills=_bills(entries, usages, reported, model),
+            context_tokens=answering[-1].prompt_tokens if answering else None,
+            cleared_tokens=sum(edit.get("cleared_input_tokens") or 0 for edit in edits),
+        )
+
+    def read_stream(self, body: bytes) -> Answer:
+        return anthropic_stream.assemble(body)
+
+    def write_stream(self, answer: Answer) -> bytes:
+        return anthropic_stream.write(answer)
+
+
+def read_tool(definition: Json) -> Tool:
+    fields = {key: value for key, value in definition.items() if key != "cache_control"}
+    # A toolset has no name of its own.
+    return Tool(**{**fields, "name": definition.get("name") or definition.get("type") or "?"})
+
+
+def changed_tools(tools: list[Tool] | None, blocks: list[Block]) -> list[Tool] | None:
+    """The tools on offer after a message, or `None` if it adds and removes none."""
+    changes = [block for block in blocks if block.get("type") in ("tool_addition", "tool_removal")]
+    if not changes or tools is None:
+        return None
+    by_name = {tool.name: tool for tool in tools}
+    for change in changes:
+        subject = change.get("tool") or {}
+        if change["type"] == "tool_removal":
+            by_name.pop(subject.get("name", ""), None)
+        elif "definition" in subject:
+            added = read_tool(subject["definition"])
+            by_name[added.name] = added
+        elif name := subject.get("name"):
+            by_name.setdefault(name, Tool(name=name))
+    return list(by_name.values())
+
+
+def _usage(reported: Json) -> Usage:
+    return Usage(
+        input_tokens=reported.get("input_tokens"),
+        output_tokens=reported.get("output_tokens"),
+        cache_read_tokens=reported.get("cache_read_input_tokens"),
+        cache_write_tokens=reported.get("cache_creation_input_tokens"),
+    )
+
+
+def _bills(entries: list[Json], usages: list[Usage], reported: Json, model: Any) -> list[Bill]:
+    if any(usage.total_tokens is None for usage in usages):
+        return []
+    variant = {"speed": "fast"} if reported.get("speed") == "fast" else None
+    bills = []
+    for entry, usage in zip(entries, usages, strict=True):
+        bill = Bill.of(entry.get("model") or model, usage)
+        bill.variant = variant
+        if long_lived := (entry.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"):
+            bill.units["cache_write_1h_tokens"] = long_lived
+        bills.append(bill)
+    if searches := (reported.get("server_tool_use") or {}).get("web_search_requests"):
+        bills[-1].units["web_searches"] = searches
+    return bills
+
+
+ANTHROPIC = Anthropic()

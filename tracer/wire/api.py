@@ -1,0 +1,170 @@
+"""What every provider's format must be able to say, in the model's terms."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar
+
+from tracer.model import Block, Failure, Json, Response, Tool, Usage, blocks_of, text_of
+
+
+class WireError(ValueError):
+    """A body that is not of the API's shape."""
+
+
+@dataclass(slots=True)
+class Params:
+    """What a request says besides its messages."""
+
+    model: str | None = None
+    system: str | None = None
+    tools: list[Tool] | None = None
+    stream: bool = False
+    forced: bool = False
+    previous_id: str | None = None
+    """The response that this request follows."""
+    server_held: bool = False
+    """The history up to `previous_id` is on the server and not in the request."""
+    inherits_setup: bool = False
+    """So are the system prompt and the tools."""
+
+
+class WireMessage:
+    """One message of a request: as it was sent, and as blocks."""
+
+    def __init__(self, raw: Json, role: str, blocks: list[Block]) -> None:
+        self.raw, self.role, self.blocks = raw, role, blocks
+
+    @cached_property
+    def parts(self) -> tuple[Hashable, ...]:
+        """What it says, free of spelling: the same after a client has moved cache markers or dropped thinking.
+
+        A user's message has one part per block. An assistant's has one per call, then one for all its words.
+        """
+        if self.role != "assistant":
+            return tuple([_part(block) for block in self.blocks])
+        calls = [("call", str(block.get("id"))) for block in self.blocks if block.get("type") == "tool_use"]
+        words = [text_of([block]) for block in self.blocks if block.get("type") in ("text", "compaction")]
+        said = "".join("".join(words).split())
+        if not (said or calls):
+            said = "".join(str(block.get("id") or "") for block in self.blocks)
+        return (*calls, ("said", said)) if said else tuple(calls)
+
+
+def _part(block: Block) -> Hashable:
+    kind = block.get("type")
+    if kind == "tool_result":
+        return "result", str(block.get("tool_use_id")), text_of(blocks_of(block.get("content")))
+    if kind in ("text", "compaction"):
+        return "text", text_of([block])
+    plain = {key: value for key, value in block.items() if value is not None and key != "cache_control"}
+    return "block", hash(json.dumps(plain, sort_keys=True))
+
+
+@dataclass(slots=True)
+class Bill:
+    """What one model is paid for. The units are genai-prices' own, so input includes cached tokens."""
+
+    model: str | None
+    units: dict[str, int]
+    variant: dict[str, str] | None = None
+
+    @classmethod
+    def of(cls, model: str | None, usage: Usage) -> "Bill":
+        units = {
+            "input_tokens": usage.prompt_tokens,
+            "output_tokens": usage.output_tokens,
+            "cache_read_tokens": usage.cache_read_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        }
+        return cls(model, {name: count for name, count in units.items() if count})
+
+
+@dataclass(slots=True)
+class Reply:
+    """An answer, whole or not."""
+
+    content: list[Block] = field(default_factory=list)
+    messages: list[Json] = field(default_factory=list)
+    """The answer as a client would send it back."""
+    id: str | None = None
+    model: str | None = None
+    stop_reason: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    bills: list[Bill] = field(default_factory=list)
+    """Left empty, the usage is billed to the model as it stands."""
+    context_tokens: int | None = None
+    cleared_tokens: int = 0
+
+
+@dataclass(slots=True)
+class Answer:
+    """A response body as the provider's own document, the same whether it was streamed or not."""
+
+    document: Json | None = None
+    """For a broken stream, as much as arrived."""
+    failure: Failure | None = None
+    error: Json | None = None
+    """The provider's error document."""
+    leftovers: list[str] = field(default_factory=list)
+    """Streamed text that did not end up in the document."""
+
+
+class Api(ABC):
+    name: ClassVar[str]
+    provider: ClassVar[str]
+    """Whose prices apply."""
+    history_field: ClassVar[str] = "messages"
+
+    @abstractmethod
+    def serves(self, path: str) -> bool: ...
+
+    @abstractmethod
+    def read_params(self, params: Json) -> Params: ...
+
+    @abstractmethod
+    def read_message(self, message: Json) -> WireMessage: ...
+
+    @abstractmethod
+    def read_reply(self, document: Json) -> Reply:
+        """Raises `WireError` if the document is no answer."""
+
+    @abstractmethod
+    def read_stream(self, body: bytes) -> Answer: ...
+
+    @abstractmethod
+    def write_stream(self, answer: Answer) -> bytes:
+        """A stream that `read_stream` turns back into this answer, failure and all."""
+
+    def split_request(self, body: Json) -> tuple[Json, list[Json]]:
+        """A request's parameters, and its messages."""
+        params = dict(body)
+        messages = params.pop(self.history_field, [])
+        if not isinstance(messages, list):
+            raise WireError(f"`{self.history_field}` is not a list")
+        return params, messages
+
+    def join_request(self, params: Json, messages: list[Json]) -> Json:
+        return {**params, self.history_field: messages}
+
+    def read_error(self, document: Json) -> tuple[str | None, str]:
+        """The type and the message of an error document."""
+        error = document.get("error", document)
+        if not isinstance(error, dict):
+            return None, str(error)
+        kind = error.get("type") or error.get("code")
+        return (None if kind is None else str(kind)), str(error.get("message") or json.dumps(error))
+
+    def read_response(self, response: Response) -> Answer:
+        succeeded = 200 <= response.status < 300
+        if succeeded and response.is_stream:
+            return self.read_stream(response.body)
+        try:
+            document = json.loads(response.body)
+        except (ValueError, RecursionError):
+            document = None
+        if not isinstance(document, dict):
+            return Answer(failure="unreadable" if succeeded else "http_error")
+        return Answer(document) if succeeded else Answer(failure="http_error", error=document)
