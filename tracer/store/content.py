@@ -1,0 +1,122 @@
+"""Content addressing. Long values are stored once, under their hash, and JSON refers to them.
+
+The unit is the value rather than the message, since one result stands in its step and in every spelling of its
+message that the client sends.
+"""
+
+import hashlib
+import json
+from base64 import urlsafe_b64encode
+from collections.abc import Callable
+from typing import Any
+
+import zstandard
+
+MARK = "\x1a"
+"""Starts a reference. A string that happens to start with it is always stored as content, so none is ambiguous."""
+_ESCAPED_MARK = "\\u001a"
+_LONG = 200
+_ARGUMENTS = ("input", "arguments")
+_TEXT, _JSON, _PLAIN_JSON = "t", "j", "p"  # the first letter of a key
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def dump(value: Any) -> str:
+    """JSON that SQLite can hold: a lone surrogate becomes its escape."""
+    return storable(_encode(value))
+
+
+def storable(text: str) -> str:
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+class Packer:
+    """Collects the content that packed values refer to, apart from the keys that are `known` already."""
+
+    def __init__(self, known: set[str]) -> None:
+        self.content: dict[str, str | bytes] = {}
+        self._known = known
+        self._references: dict[str, str] = {}
+        self._params: tuple[dict[str, Any], Any] | None = None
+        self._compressor = zstandard.ZstdCompressor(level=3)
+
+    def compress(self, data: bytes) -> bytes:
+        return self._compressor.compress(data)
+
+    def pack(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._refer(_TEXT, value) if len(value) >= _LONG or value.startswith(MARK) else value
+        if isinstance(value, dict):
+            return {key: self.arguments(each) if key in _ARGUMENTS else self.pack(each) for key, each in value.items()}
+        return [self.pack(each) for each in value] if isinstance(value, list | tuple) else value
+
+    def arguments(self, value: Any) -> Any:
+        """A call's arguments stay in one piece and uncompressed, so that the `calls` view can show them."""
+        text = dump(value)
+        return self._refer(_PLAIN_JSON, text) if len(text) >= _LONG or _ESCAPED_MARK in text else value
+
+    def whole(self, value: Any, longest: int = _LONG) -> Any:
+        """Pack a value, and store what is left as content too if it is still long."""
+        packed = self.pack(value)
+        text = dump(packed)
+        return self._refer(_JSON, text) if len(text) >= longest else packed
+
+    def document(self, value: Any) -> Any:
+        """Store a value in one piece. Many short texts, as in tool definitions, compress better together."""
+        if not value:
+            return value
+        text = dump(value)
+        return self._refer(_JSON, dump(self.pack(value)) if _ESCAPED_MARK in text else text)
+
+    def params(self, params: dict[str, Any]) -> Any:
+        """A request's parameters, which consecutive turns share as one object."""
+        if self._params is None or self._params[0] is not params:
+            packed = {key: self.document(v) if key == "tools" else self.pack(v) for key, v in params.items()}
+            text = dump(packed)
+            self._params = params, self._refer(_JSON, text) if len(text) >= 80 else packed
+        return self._params[1]
+
+    def _refer(self, kind: str, text: str) -> str:
+        if kind == _TEXT and text in self._references:
+            return self._references[text]
+        data = text.encode(errors="surrogatepass")
+        key = kind + urlsafe_b64encode(hashlib.sha256(data).digest()[:15]).decode()
+        if key not in self._known and key not in self.content:
+            self.content[key] = text if kind == _PLAIN_JSON else self.compress(data)
+        if kind == _TEXT:
+            self._references[text] = MARK + key
+        return MARK + key
+
+
+class Unpacker:
+    def __init__(self, fetch: Callable[[str], str | bytes]) -> None:
+        self._fetch = fetch
+        self._shared: dict[str, Any] = {}
+
+    def load(self, text: str) -> Any:
+        if text.startswith(MARK):
+            return self._resolve(text[1:])
+        value = json.loads(text)
+        return self._unpack(value) if _ESCAPED_MARK in text else value
+
+    def _unpack(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._resolve(value[1:]) if value.startswith(MARK) else value
+        if isinstance(value, dict):
+            return {key: self._unpack(each) for key, each in value.items()}
+        return [self._unpack(each) for each in value] if isinstance(value, list) else value
+
+    def _resolve(self, key: str) -> Any:
+        if (known := self._shared.get(key)) is not None:
+            return known
+        body = self._fetch(key)
+        if isinstance(body, str):
+            return json.loads(body)
+        text = zstandard.decompress(body).decode(errors="surrogatepass")
+        if key[0] == _TEXT:
+            return text
+        # Every turn refers to the same parameters and tools.
+        if len(self._shared) > 64:
+            self._shared.clear()
+        value = self._shared[key] = self.load(text)
+        return value

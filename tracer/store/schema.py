@@ -1,0 +1,103 @@
+"""The schema, as append-only migrations. The views are the public part; the tables are ours to change."""
+
+from sqlite_utils import Database, Migrations
+
+APPLICATION_ID = 0x74726163
+VERSION = 1
+"""The number of migrations."""
+
+# A step's or message's row id is its run's number, shifted by this, plus its place in the run. So a run's
+# rows lie together, and need no index.
+SHIFT = 24
+LAST_PLACE = (1 << SHIFT) - 1
+
+migrations = Migrations("tracer")
+
+_TABLES = """
+CREATE TABLE run_rows (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE, name TEXT NOT NULL, source TEXT NOT NULL,
+    parent TEXT, parent_call TEXT, side INTEGER NOT NULL, forked_from TEXT, tags TEXT NOT NULL,
+    status TEXT NOT NULL, model TEXT, started_at REAL, ended_at REAL,
+    turn_count INTEGER NOT NULL, call_count INTEGER NOT NULL,
+    input_tokens INTEGER, output_tokens INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER, cost_usd REAL,
+    step_count INTEGER NOT NULL, message_count INTEGER NOT NULL,
+    finding_count INTEGER, fault_count INTEGER,
+    checked_with TEXT, -- the key of the rules and settings behind the stored findings
+    waiting INTEGER NOT NULL, -- the last turn asks for another
+    held_until REAL, -- the recorder's lease: it runs out if the recorder dies
+    sort_at REAL NOT NULL -- the start, or for a run without one, when it was stored
+);
+CREATE INDEX run_rows_by_time ON run_rows (sort_at);
+CREATE INDEX run_rows_by_parent ON run_rows (parent) WHERE parent IS NOT NULL;
+CREATE TABLE step_rows (
+    place INTEGER PRIMARY KEY,
+    kind TEXT NOT NULL, turn INTEGER NOT NULL, label TEXT, failed INTEGER NOT NULL, context INTEGER NOT NULL,
+    tokens INTEGER NOT NULL, duration_ms REAL, parallel INTEGER, at REAL,
+    call TEXT, result_step INTEGER, model TEXT, stop_reason TEXT, request_id TEXT,
+    call_count INTEGER, context_tokens INTEGER, first_byte_ms REAL,
+    input_tokens INTEGER, output_tokens INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER, cost_usd REAL,
+    summary TEXT NOT NULL, arguments TEXT,
+    fields TEXT NOT NULL -- the rest of the step, as JSON that may refer to content
+);
+CREATE TABLE message_rows (place INTEGER PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE response_rows (
+    place INTEGER PRIMARY KEY, status INTEGER NOT NULL, headers TEXT NOT NULL, body BLOB NOT NULL
+);
+CREATE TABLE content (key TEXT NOT NULL UNIQUE, body NOT NULL);
+CREATE TABLE content_uses (run INTEGER NOT NULL, key TEXT NOT NULL, PRIMARY KEY (run, key)) WITHOUT ROWID;
+CREATE TABLE finding_rows (
+    run INTEGER NOT NULL, key TEXT NOT NULL,
+    rule TEXT NOT NULL, severity TEXT NOT NULL, step INTEGER NOT NULL, turn INTEGER NOT NULL,
+    value TEXT, message TEXT NOT NULL, fix TEXT NOT NULL, calls TEXT NOT NULL, evidence TEXT NOT NULL,
+    PRIMARY KEY (run, key)
+);
+CREATE TABLE dismissals (run INTEGER NOT NULL, key TEXT NOT NULL, PRIMARY KEY (run, key)) WITHOUT ROWID;
+"""
+
+_STEPS_OF_RUN = f"""run_rows r JOIN step_rows s
+    ON s.place BETWEEN r.number << {SHIFT} AND (r.number << {SHIFT}) + {LAST_PLACE}"""
+
+
+def _time(column: str) -> str:
+    return f"strftime('%Y-%m-%dT%H:%M:%fZ', {column}, 'unixepoch')"
+
+
+_VIEWS = f"""
+CREATE VIEW runs AS SELECT
+    id, name, parent,
+    CASE WHEN waiting AND held_until > CAST(strftime('%s', 'now') AS REAL) THEN 'running' ELSE status END AS status,
+    model, turn_count AS turns, call_count AS calls,
+    input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd,
+    {_time("started_at")} AS started_at, {_time("ended_at")} AS ended_at,
+    finding_count AS findings, fault_count AS faults, tags, source, side, forked_from
+FROM run_rows;
+CREATE VIEW turns AS SELECT
+    r.id AS run_id, r.name AS run, s.turn, s.place & {LAST_PLACE} AS step, s.model, s.stop_reason,
+    s.call_count AS calls, s.input_tokens, s.output_tokens, s.cache_read_tokens, s.cache_write_tokens,
+    s.context_tokens, s.cost_usd, {_time("s.at")} AS started_at, s.duration_ms, s.first_byte_ms, s.request_id, s.summary
+FROM {_STEPS_OF_RUN} WHERE s.kind = 'turn';
+CREATE VIEW calls AS SELECT
+    r.id AS run_id, r.name AS run, s.turn, s.place & {LAST_PLACE} AS step, s.call AS id, s.label AS name,
+    CASE WHEN unicode(s.arguments) = 26 THEN (SELECT body FROM content WHERE key = substr(s.arguments, 2))
+        ELSE s.arguments END AS arguments,
+    coalesce(answer.failed, nullif(s.failed, 0)) AS failed, answer.summary AS result_summary,
+    answer.tokens AS result_tokens, {_time("s.at")} AS started_at, s.duration_ms, s.parallel
+FROM {_STEPS_OF_RUN} LEFT JOIN step_rows answer ON answer.place = (r.number << {SHIFT}) + s.result_step
+WHERE s.kind = 'call' AND NOT s.context;
+CREATE VIEW decisions AS SELECT
+    r.id AS run_id, r.name AS run, s.turn, s.place & {LAST_PLACE} AS step, s.call,
+    json_extract(s.fields, '$.name') AS tool, s.label AS verdict, json_extract(s.fields, '$.rule') AS rule,
+    json_extract(s.fields, '$.reason') AS reason, json_extract(s.fields, '$.by') AS "by", {_time("s.at")} AS at
+FROM {_STEPS_OF_RUN} WHERE s.kind = 'decision';
+CREATE VIEW findings AS SELECT
+    r.id AS run_id, r.name AS run, f.rule, f.severity, f.turn, f.step, f.calls, f.value, f.message, f.fix
+FROM run_rows r JOIN finding_rows f ON f.run = r.number
+WHERE NOT EXISTS (SELECT 1 FROM dismissals d WHERE d.run = f.run AND d.key = f.key);
+"""
+
+
+@migrations()
+def first_version(db: Database) -> None:
+    for statement in (_TABLES + _VIEWS).split(";\n"):
+        db.execute(statement)

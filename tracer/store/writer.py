@@ -1,0 +1,139 @@
+"""Writing what is new in a run. Packing needs no database, so it can happen in another process."""
+
+import sqlite3
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracer.errors import TracerError
+from tracer.model import Finding, Json, Run
+from tracer.store.content import Packer, dump, storable
+from tracer.store.rows import FINDING, STEP, finding_row, header_row, step_row
+from tracer.store.schema import LAST_PLACE, SHIFT
+
+Rows = list[tuple[Any, ...]]
+
+
+@dataclass(slots=True)
+class Progress:
+    """How much of a run is in the database."""
+
+    steps: int = 0
+    messages: int = 0
+    keys: set[str] = field(default_factory=set)
+
+    def advance(self, batch: "Batch") -> None:
+        """Call once the batch is committed."""
+        self.steps, self.messages = batch.header["step_count"], batch.header["message_count"]
+        self.keys.update(batch.content)
+
+
+@dataclass(slots=True)
+class Batch:
+    header: Json
+    steps: Rows
+    messages: Rows
+    responses: Rows
+    content: dict[str, str | bytes]
+    findings: Mapping[str, Finding | None]
+    """By key; `None` removes one."""
+    whole: bool
+    """It starts at the run's first step, and replaces whatever is stored."""
+
+
+def pack(
+    run: Run,
+    checked_with: str | None,
+    *,
+    since: Progress | None = None,
+    revised: Collection[int] = (),
+    findings: Mapping[str, Finding | None] | None = None,
+    waiting: bool = False,
+    held_until: float | None = None,
+) -> Batch:
+    """By default the whole run with its findings. `checked_with` is `None` if the rules have not seen it."""
+    since = since or Progress()
+    if max(len(run.steps), len(run.messages)) > LAST_PLACE:
+        raise TracerError(f"Run {run.id} has more than {LAST_PLACE:,} steps, which is the limit.")
+    packer = Packer(since.keys)
+    new = range(since.steps, len(run.steps))
+    changed = [*(index for index in revised if index < since.steps), *new]
+    responses = [(index, response) for index in new if (response := run.responses.get(index))]
+    return Batch(
+        header={
+            **header_row(run),
+            "step_count": len(run.steps),
+            "message_count": len(run.messages),
+            "checked_with": checked_with,
+            "waiting": waiting,
+            "held_until": held_until,
+        },
+        steps=[(index, *step_row(run.steps[index], packer)) for index in changed],
+        messages=[
+            (place, dump(packer.whole(run.messages[place], longest=400)))
+            for place in range(since.messages, len(run.messages))
+        ],
+        responses=[(index, each.status, dump(each.headers), packer.compress(each.body)) for index, each in responses],
+        content=packer.content,
+        findings={finding.key: finding for finding in run.findings} if findings is None else findings,
+        whole=since.steps == 0,
+    )
+
+
+def write(connection: sqlite3.Connection, batch: Batch) -> None:
+    """Call inside a transaction."""
+    header = batch.header
+    (number,) = connection.execute(
+        f"INSERT INTO run_rows ({', '.join(header)}, sort_at) VALUES ({_slots(len(header) + 1)}) "
+        f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in header)} RETURNING number",
+        (*header.values(), header["started_at"] or time.time()),
+    ).fetchone()
+    if batch.whole:
+        clear(connection, number)
+    for table, columns, rows in (
+        ("step_rows", STEP, batch.steps),
+        ("message_rows", ("body",), batch.messages),
+        ("response_rows", ("status", "headers", "body"), batch.responses),
+    ):
+        values = f"{number << SHIFT} + {_slots(len(columns) + 1)}"
+        connection.executemany(f"REPLACE INTO {table} (place, {', '.join(columns)}) VALUES ({values})", rows)
+    connection.executemany("INSERT OR IGNORE INTO content VALUES (?, ?)", batch.content.items())
+    connection.executemany("INSERT OR IGNORE INTO content_uses VALUES (?, ?)", [(number, k) for k in batch.content])
+    if batch.findings or batch.whole:
+        write_findings(connection, number, batch.findings)
+
+
+def clear(connection: sqlite3.Connection, number: int) -> None:
+    """Remove a run's steps and findings. Its content stays until the run is deleted."""
+    for table in ("step_rows", "message_rows", "response_rows"):
+        first = number << SHIFT
+        connection.execute(f"DELETE FROM {table} WHERE place BETWEEN ? AND ?", (first, first + LAST_PLACE))
+    connection.execute("DELETE FROM finding_rows WHERE run = ?", (number,))
+
+
+def write_findings(connection: sqlite3.Connection, number: int, findings: Mapping[str, Finding | None]) -> None:
+    for key, finding in findings.items():
+        if finding is None:
+            connection.execute("DELETE FROM finding_rows WHERE run = ? AND key = ?", (number, storable(key)))
+            continue
+        connection.execute(
+            f"REPLACE INTO finding_rows (run, key, {', '.join(FINDING)}) VALUES ({_slots(len(FINDING) + 2)})",
+            (number, storable(key), *finding_row(finding)),
+        )
+        if finding.dismissed:
+            connection.execute("INSERT OR IGNORE INTO dismissals VALUES (?, ?)", (number, storable(key)))
+    count_findings(connection, number)
+
+
+def count_findings(connection: sqlite3.Connection, number: int) -> None:
+    connection.execute(
+        """UPDATE run_rows SET (finding_count, fault_count) = (
+            SELECT count(*), count(nullif(severity, 'note')) FROM findings WHERE run_id = run_rows.id
+        ) WHERE number = ? AND checked_with IS NOT NULL""",
+        (number,),
+    )
+
+
+def _slots(count: int) -> str:
+    return ", ".join("?" * count)
