@@ -1,0 +1,1 @@
+"""From requests and answers to runs: masking, grouping, building steps, and writing beside the agent."""

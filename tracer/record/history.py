@@ -1,0 +1,147 @@
+"""What a conversation's history holds now, and which of a request's messages are news."""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tracer.model import Json
+from tracer.wire import WireMessage
+
+Pool = defaultdict[Hashable, deque[int]]
+
+
+@dataclass(slots=True)
+class Offered:
+    """An answer that the client has been given and may send back."""
+
+    response_id: str | None
+    messages: list[WireMessage]
+    after: int
+    """How many messages its request had."""
+    steps: dict[Hashable, int]
+    """The step behind each of its parts."""
+    turn_step: int
+
+
+@dataclass(slots=True)
+class Change:
+    """How a new tail relates to the one that it replaces."""
+
+    carried: list[list[int | None]] = field(default_factory=list)
+    """For each part of each new message: the step that already holds it."""
+    fresh_from: int = 0
+    """Messages before this one come before the model's last words, so they are not this turn's news."""
+    dropped: list[int] = field(default_factory=list)
+
+
+def last_answer(messages: Sequence[WireMessage]) -> range:
+    """Where the model last spoke; one answer can span messages. A trailing one is a prefill or a paused turn."""
+    stop = len(messages)
+    while stop and messages[stop - 1].role != "assistant":
+        stop -= 1
+    start = stop
+    while start and messages[start - 1].role == "assistant":
+        start -= 1
+    return range(start, stop)
+
+
+def parts_of(messages: Iterable[WireMessage]) -> list[Hashable]:
+    return [part for message in messages for part in message.parts]
+
+
+class History:
+    def __init__(self, stored: list[Json]) -> None:
+        self.messages: list[WireMessage] = []
+        self.offered: list[Offered] = []
+        """Answers to the current history that have not come back yet: several if the client asked again."""
+        self.latest: list[Offered] = []
+        """The same, but kept until the next answer, since the request that brought them back may fail."""
+        self._steps: list[list[int]] = []
+        self._stored = stored
+        self._places: dict[WireMessage, int] = {}
+        self._last_sent: list[WireMessage] = []
+        self._unchanged = 0
+
+    def shared(self, messages: list[WireMessage], *, verbatim: bool) -> int:
+        """The length of the prefix that `messages` shares with the history."""
+        mine = self.messages
+        count = max(0, min(len(mine), len(messages)) - 4)
+        if mine[:count] != messages[:count]:  # compares by identity, at C speed
+            count = 0
+        for old, new in zip(mine[count:], messages[count:], strict=False):
+            if old is not new and (verbatim or old.parts != new.parts):
+                break
+            count += 1
+        return count
+
+    def offer(self, answer: Offered) -> None:
+        self.offered.append(answer)
+        self.latest = list(self.offered)
+
+    def compare(self, keep: int, tail: list[WireMessage]) -> Change:
+        """Match what follows the first `keep` messages against the old tail and the answers on offer."""
+        old: Pool = defaultdict(deque)
+        for message, steps in zip(self.messages[keep:], self._steps[keep:], strict=True):
+            for part, step in zip(message.parts, steps, strict=True):
+                old[part].append(step)
+        said = last_answer(tail)
+        echoed = self._echoed(tail[said.start : said.stop])
+        change = Change(fresh_from=said.stop)
+        before = {step for steps in old.values() for step in steps}
+        for place, message in enumerate(tail):
+            if echoed is None or place < said.start:
+                change.carried.append([old[part].popleft() if old[part] else None for part in message.parts])
+            elif place < said.stop:
+                change.carried.append([_echo(echoed, part, old) for part in message.parts])
+            else:
+                change.carried.append([None] * len(message.parts))
+        kept = {step for steps in change.carried for step in steps}
+        if echoed is not None or before - kept or None in kept:
+            for answer in self.offered:
+                if answer is not echoed:
+                    before |= {answer.turn_step, *answer.steps.values()}
+            self.offered = []
+        change.dropped = sorted(before - kept)
+        return change
+
+    def _echoed(self, said: list[WireMessage]) -> Offered | None:
+        parts = parts_of(said)
+        for answer in reversed(self.offered):
+            if any(part in answer.steps for part in parts):
+                return answer
+        return None
+
+    def replace(self, keep: int, tail: list[WireMessage], steps: list[list[int]]) -> None:
+        self._unchanged = min(self._unchanged, keep)
+        self.messages[keep:] = tail
+        self._steps[keep:] = steps
+
+    def take_delta(self) -> list[int | tuple[int, int]]:
+        """The history as a change to the last one taken: `Request.history`."""
+        keep = self._unchanged
+        earlier = {message: keep + place for place, message in enumerate(self._last_sent[keep:])}
+        delta: list[int | tuple[int, int]] = [(0, keep)] if keep else []
+        for message in self.messages[keep:]:
+            place = earlier.get(message)
+            if place is None:
+                delta.append(self._store(message))
+            elif delta and isinstance(delta[-1], tuple) and delta[-1][1] == place:
+                delta[-1] = (delta[-1][0], place + 1)
+            else:
+                delta.append((place, place + 1))
+        self._last_sent[keep:] = self.messages[keep:]
+        self._unchanged = len(self.messages)
+        return delta
+
+    def _store(self, message: WireMessage) -> int:
+        if message not in self._places:
+            self._places[message] = len(self._stored)
+            self._stored.append(message.raw)
+        return self._places[message]
+
+
+def _echo(answer: Offered, part: Hashable, old: Pool) -> int:
+    """Clients trim and rejoin the model's words, so anything else in the echo still counts as that turn."""
+    if part in answer.steps:
+        return answer.steps[part]
+    return old[part].popleft() if old[part] else answer.turn_step

@@ -1,0 +1,161 @@
+"""From an exchange's bytes to masked messages and an answer, with work only for what is new in it."""
+
+import contextlib
+import json
+import secrets
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+import msgspec
+from xxhash import xxh3_128_digest
+
+from tracer.model import Failure, Json, Response
+from tracer.record.exchange import Exchange
+from tracer.record.secrets import Masker
+from tracer.wire import APIS, Answer, Api, Params, Reply, WireError, WireMessage
+
+LARGEST_BODY = 256 * 2**20
+"""After decompression."""
+
+# Only these headers are kept, so that no credential can be stored under a name that we did not think of.
+_REQUEST_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta", "user-agent")
+_RESPONSE_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
+
+_split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+@dataclass(slots=True, weakref_slot=True, eq=False)
+class RequestParams:
+    raw: Json
+    meaning: Params
+
+
+@dataclass(slots=True)
+class Asked:
+    """A request. Equal bytes give the very same message and params objects while anything holds them."""
+
+    api: Api
+    params: RequestParams
+    messages: list[WireMessage]
+    headers: dict[str, str]
+
+
+@dataclass(slots=True)
+class Outcome:
+    reply: Reply
+    response: Response | None
+    request_id: str | None
+    failure: Failure | None = None
+    error_type: str | None = None
+    error: str = ""
+
+
+def decoded(chunks: list[bytes], headers: dict[str, str]) -> bytes:
+    """A body without its content encoding; of a broken one, as much as can be read."""
+    body = b"".join(chunks)
+    if "content-encoding" not in headers:
+        return body
+    import httpx2
+
+    encoded = httpx2.Response(
+        200, headers={"content-encoding": headers["content-encoding"]}, stream=httpx2.ByteStream(body)
+    )
+    plain = bytearray()
+    with contextlib.suppress(httpx2.DecodingError):
+        for piece in encoded.iter_bytes():
+            plain += piece
+            if len(plain) > LARGEST_BODY:
+                raise WireError(f"a body is over {LARGEST_BODY >> 20} MB once decompressed")
+    return bytes(plain)
+
+
+class Reader:
+    def __init__(self) -> None:
+        self.masker = Masker()
+        self._seed = secrets.randbits(64)
+        self._messages: dict[str, WeakValueDictionary[bytes, WireMessage]] = {}
+        self._params: WeakValueDictionary[tuple[str, bytes], RequestParams] = WeakValueDictionary()
+
+    def request(self, exchange: Exchange) -> Asked:
+        """Raises `WireError` for a body that is not a request."""
+        api, headers = APIS[exchange.api], exchange.request_headers
+        self.masker.learn_request(exchange.url, headers)
+        try:
+            fields, messages = _split(decoded([exchange.request_body], headers), api)
+            params = self._read_params(fields, api)
+            kept = {name: self.masker.text(headers[name]) for name in _REQUEST_HEADERS if name in headers}
+            return Asked(api, params, self._read_messages(messages, api), kept)
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+            # Not the error's text: a validation error quotes its input.
+            raise WireError(f"the request is not of the {api.name} API's shape ({type(error).__name__})") from None
+
+    def outcome(self, exchange: Exchange) -> Outcome:
+        api, headers = APIS[exchange.api], exchange.response_headers
+        broke: Failure | None = None if exchange.ending == "complete" else exchange.ending
+        if exchange.status is None:
+            return Outcome(Reply(), None, None, broke or "unreachable", error=self.masker.text(exchange.error))
+        kept = {name: headers[name] for name in _RESPONSE_HEADERS if name in headers}
+        response = Response(exchange.status, kept, decoded(exchange.chunks, headers))
+        answer, response = self._masked(api, api.read_response(response), response)
+        request_id = headers.get("request-id") or headers.get("x-request-id")
+        outcome = Outcome(Reply(), response, request_id, answer.failure)
+        if answer.document is not None:
+            try:
+                outcome.reply = api.read_reply(answer.document)
+            except (ValueError, TypeError, AttributeError, LookupError):
+                outcome.failure = answer.failure or "unreadable"
+        if answer.error is not None:
+            outcome.error_type, outcome.error = api.read_error(answer.error)
+        elif broke and outcome.failure in ("cut_short", "unreadable"):
+            outcome.failure, outcome.error = broke, self.masker.text(exchange.error)
+        elif outcome.failure in ("http_error", "unreadable"):
+            outcome.error = response.body[:500].decode(errors="replace")
+        return outcome
+
+    def _read_params(self, fields: dict[str, Any], api: Api) -> RequestParams:
+        source = b"{%s}" % b",".join(b"%s:%s" % (json.dumps(key).encode(), raw) for key, raw in fields.items())
+        key = api.name, xxh3_128_digest(source, self._seed)
+        params = self._params.get(key)
+        if params is None:
+            raw = self.masker.params(json.loads(source))
+            params = self._params[key] = RequestParams(raw, api.read_params(raw))
+        return params
+
+    def _read_messages(self, sources: list[Any], api: Api) -> list[WireMessage]:
+        known, seed = self._messages.setdefault(api.name, WeakValueDictionary()), self._seed
+        messages = []
+        for source in sources:
+            message = known.get(key := xxh3_128_digest(source, seed))
+            if message is None:
+                message = known[key] = api.read_message(self.masker.json(json.loads(bytes(source))))
+            messages.append(message)
+        return messages
+
+    def _masked(self, api: Api, answer: Answer, response: Response) -> tuple[Answer, Response]:
+        """A key can be split over stream events, so a body that holds one is written again from the masked answer."""
+        if answer.document is None and answer.error is None and not answer.leftovers:
+            text = self.masker.text(response.body.decode(errors="surrogateescape"))
+            return answer, Response(response.status, response.headers, text.encode(errors="surrogateescape"))
+        found = [answer.document, answer.error, answer.leftovers]
+        masked: list[Any] = self.masker.json(found)
+        if masked is found:
+            return answer, response
+        answer = Answer(masked[0], answer.failure, masked[1])
+        streamed = response.is_stream and answer.failure != "http_error"
+        body = api.write_stream(answer) if streamed else json.dumps(answer.document or answer.error).encode()
+        return answer, Response(response.status, response.headers, body)
+
+
+def _split(body: bytes, api: Api) -> tuple[dict[str, Any], list[Any]]:
+    """The body's fields and its messages, each still as JSON text: most of them have been read before."""
+    try:
+        fields = _split_object(body)
+        history = fields.pop(api.history_field, b"[]")
+        return fields, _split_list(history)
+    except msgspec.DecodeError:
+        # msgspec refuses lone surrogates, which a client that cuts a string in two does send.
+        params, messages = api.split_request(json.loads(body))
+        encoded = {key: json.dumps(value).encode() for key, value in params.items()}
+        return encoded, [json.dumps(message).encode() for message in messages]

@@ -1,0 +1,83 @@
+"""What a rule is."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tracer.model import (
+    Attempt,
+    Call,
+    Decision,
+    Evidence,
+    Finding,
+    Message,
+    Notice,
+    Result,
+    Setup,
+    Severity,
+    Status,
+    Step,
+    Turn,
+)
+
+if TYPE_CHECKING:
+    from tracer.rules.checker import Checker
+
+
+class Rule:
+    """One instance watches one run. A subclass's docstring is its manual page.
+
+    A rule overrides the `on_` methods that it needs. It may look back through `step.siblings`, never ahead.
+    """
+
+    name: ClassVar[str]
+    severity: ClassVar[Severity] = "warning"
+    version: ClassVar[int] = 1
+    """Raise it when the rule's findings change, so that stored ones are redone."""
+    defaults: ClassVar[dict[str, Any]] = {}
+    """The rule's options."""
+
+    def __init__(self, checker: "Checker") -> None:
+        self.checker = checker
+        self.options = {**self.defaults, **checker.settings.options.get(self.name, {})}
+
+    def on_setup(self, setup: Setup) -> None: ...
+    def on_message(self, message: Message) -> None: ...
+    def on_attempt(self, attempt: Attempt) -> None: ...
+    def on_turn(self, turn: Turn) -> None: ...
+    def on_call(self, call: Call) -> None: ...
+    def on_result(self, result: Result) -> None: ...
+    def on_decision(self, decision: Decision) -> None: ...
+    def on_notice(self, notice: Notice) -> None: ...
+    def on_end(self, status: Status) -> None: ...
+
+    def report(
+        self,
+        step: Step,
+        message: str,
+        fix: str,
+        *,
+        calls: Iterable[str] = (),
+        value: str | None = None,
+        evidence: Iterable[Evidence] = (),
+        severity: Severity | None = None,
+    ) -> Finding:
+        finding = Finding(
+            rule=self.name,
+            severity=severity or self.severity,
+            step=step.index,
+            turn=step.turn,
+            message=message,
+            fix=fix,
+            calls=list(calls),
+            value=value,
+            evidence=list(evidence),
+        )
+        self.checker.put(finding)
+        return finding
+
+    def revised(self, finding: Finding) -> None:
+        """Call after changing a finding in place. Its `step` and `value` must stay as they were."""
+        self.checker.put(finding)
+
+    def withdraw(self, finding: Finding) -> None:
+        self.checker.withdraw(finding)
