@@ -1,0 +1,119 @@
+"""The database as users see it: runs by any reference, with findings that match today's rules."""
+
+import contextlib
+import os
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from tracer.errors import TracerError
+from tracer.store import RunFilter, Store, default_path
+
+if TYPE_CHECKING:
+    from tracer import model
+    from tracer.api.run import Run
+    from tracer.rules import Settings
+
+PathLike = str | os.PathLike[str]
+
+
+class Database:
+    """Opens the file only when it is needed. Unless `create` is set, a missing file reads as empty."""
+
+    def __init__(self, path: PathLike | None = None, *, create: bool = False) -> None:
+        self.path = default_path() if path is None else Path(path).expanduser()
+        self._create = create
+        self._store: Store | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._store is not None:
+            self._store.close()
+            self._store = None
+
+    @property
+    def store(self) -> Store:
+        if self._store is None or (self._store.path is None and self.path.exists()):
+            self._store = Store(self.path if self._create or self.path.exists() else None)
+        return self._store
+
+    @cached_property
+    def settings(self) -> "Settings":
+        from tracer.rules import Settings
+
+        return Settings.find()
+
+    def runs(self, *, limit: int | None = None, **conditions: Any) -> list[dict[str, Any]]:
+        """What `tracer ls --json` prints, newest first. The conditions are those of `RunFilter`."""
+        which = RunFilter(**conditions)
+        self.refresh(replace(which, rule=None))
+        return self.store.runs(which, limit=limit)
+
+    def load(self, reference: PathLike = "last") -> "Run":
+        """A run by its id or a prefix of it, its name, `last`, or the path of a file (its last top-level run)."""
+        runs = self.load_all(reference)
+        return next((run for run in reversed(runs) if run.parent is None), runs[-1])
+
+    def load_all(self, reference: PathLike) -> list["Run"]:
+        """Like `load`, but gives every run of a file. Reading a file stores nothing."""
+        from tracer.api.run import Run
+
+        if os.path.isfile(reference):
+            from tracer.formats import read_runs
+
+            runs = [
+                Run.of(self._checked(run, {f.key for f in run.findings if f.dismissed}))
+                for run in read_runs(Path(reference))
+            ]
+            if not runs:
+                raise TracerError(f"{reference} holds no run.")
+            return runs
+        run_id = self.resolve(os.fspath(reference))
+        stale = self.store.stale(self.settings.key, RunFilter(id=run_id))
+        return [Run.of(self._recheck(run_id) if stale else self.store.load(run_id))]
+
+    def resolve(self, reference: str) -> str:
+        """The id of a stored run."""
+        run_id = self.store.resolve(reference)
+        if run_id is not None:
+            return run_id
+        if reference == "last":
+            raise TracerError(f"There are no runs in {self.path}. Record one with `tracer run -- CMD`.")
+        raise TracerError(f"{reference!r} is no file, and no run's id or name in {self.path}. See `tracer ls`.")
+
+    def refresh(self, which: RunFilter) -> None:
+        """Redo the findings of those runs that other rules or settings checked."""
+        if self.store.count(which):
+            for run_id in self.store.stale(self.settings.key, which):
+                self._recheck(run_id)
+
+    def _checked(self, run: "model.Run", dismissed: set[str]) -> "model.Run":
+        from tracer.rules import check
+
+        run.findings = check(run, self.settings)
+        for finding in run.findings:
+            finding.dismissed = finding.key in dismissed
+        return run
+
+    def _recheck(self, run_id: str) -> "model.Run":
+        run = self._checked(self.store.load(run_id), self.store.dismissed(run_id))
+        # Stored findings only save time: a database that cannot be written can still be read.
+        with contextlib.suppress(TracerError):
+            self.store.save_findings(run_id, len(run.steps), run.findings, self.settings.key)
+        return run
+
+
+def open(db: PathLike | None = None) -> Database:
+    """Open a database: by default `TRACER_DB`, else the one in the user's data directory."""
+    return Database(db)
+
+
+def load(run: PathLike = "last", *, db: PathLike | None = None) -> "Run":
+    """Load a run by its id or a prefix of it, its name, `last`, or the path of a file."""
+    return Database(db).load(run)

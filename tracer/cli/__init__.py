@@ -1,0 +1,51 @@
+"""The `tracer` command. Each module here holds one command, named after it, as `command`.
+
+`--help` imports them all, so a module imports only click at its top and the rest inside the function.
+"""
+
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+from tracer.errors import TracerError
+from tracer.text import printable
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        names = (module.name for module in pkgutil.iter_modules(__path__))
+        return sorted(name.rstrip("_").replace("_", "-") for name in names if not name.startswith("_"))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = "import_" if cmd_name == "import" else cmd_name.replace("-", "_")
+        command: click.Command = importlib.import_module(f"{__name__}.{module}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TracerError as error:
+            click.echo(f"tracer: {printable(str(error))}", err=True)
+            ctx.exit(2)
+
+
+@click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="loop-tracer", prog_name="tracer")
+@click.pass_context
+def tracer(ctx: click.Context) -> None:
+    """Record an LLM tool-use loop, find the step that went wrong, and keep it fixed with a test.
+
+    Without a command, opens the TUI. Try `tracer demo` first.
+
+    RUN is a run's id or a prefix of it, a name (its newest run), `last`, or the path of a file.
+    """
+    if ctx.invoked_subcommand is None:
+        ctx.invoke(importlib.import_module(f"{__name__}.view").command)
+
+
+def main() -> None:
+    tracer(prog_name="tracer")

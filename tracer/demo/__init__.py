@@ -1,0 +1,1 @@
+"""Sample agents, and the scripted model that they run against."""

@@ -1,0 +1,1 @@
+"""A loopback HTTP proxy. Forwarding, recording, guarding and replay are handlers that wrap one another."""

@@ -1,0 +1,147 @@
+"""One connection from a client."""
+
+import asyncio
+import logging
+from collections import deque
+from typing import cast
+
+import httptools
+
+from tracer.proxy.http import HOP_BY_HOP, Handler, Head, Headers, Request, Sink, UpstreamError, header_fields, refuse
+
+log = logging.getLogger("tracer")
+
+LARGEST_REQUEST = 512 * 2**20
+
+
+class Downstream(asyncio.Protocol, Sink):
+    def __init__(self, handler: Handler, connections: set["Downstream"]) -> None:
+        self._handler, self._connections = handler, connections
+        self._parser = httptools.HttpRequestParser(self)
+        self._requests: deque[tuple[Request, bool]] = deque()
+        self.task: asyncio.Task[None] | None = None
+        self._source: asyncio.ReadTransport | None = None
+        self._pending: list[bytes] = []
+        self._chunked = self._ended = self._bodiless = self._keep_alive = self._paused = False
+        self._received = 0
+        self._target = b""
+        self._headers: Headers = []
+        self._body: list[bytes] = []
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._loop = asyncio.get_running_loop()
+        self._connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connections.discard(self)
+        if self.task is not None:
+            self.task.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        if self._received > LARGEST_REQUEST:
+            self._reject(413, f"the request is over {LARGEST_REQUEST >> 20} MB")
+            return
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade:
+            self._reject(400, "protocol upgrades are not supported")
+        except httptools.HttpParserError:
+            self._reject(400, "that is not an HTTP/1.1 request")
+
+    def pause_writing(self) -> None:
+        self._paused = True
+        if self._source is not None:
+            self._source.pause_reading()
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        if self._source is not None:
+            self._source.resume_reading()
+
+    # The parser's callbacks.
+
+    def on_url(self, piece: bytes) -> None:
+        self._target += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == b"expect" and value.lower() == b"100-continue":
+            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        else:
+            self._headers.append((name, value))
+
+    def on_body(self, piece: bytes) -> None:
+        self._body.append(piece)
+
+    def on_message_complete(self) -> None:
+        method, target = self._parser.get_method().decode(), self._target.decode("latin-1")
+        request = Request(method, target, self._headers, b"".join(self._body), header_fields(self._headers))
+        self._requests.append((request, self._parser.should_keep_alive()))
+        self._target, self._headers, self._body, self._received = b"", [], [], 0
+        if self.task is None:
+            self.task = self._loop.create_task(self._serve())
+
+    # The sink.
+
+    def start(self, head: Head) -> None:
+        lines = [b"HTTP/1.1 %d %s" % (head.status, head.reason)]
+        sized = self._bodiless or head.status in (204, 304)
+        for name, value in head.headers:
+            if (lower := name.lower()) not in HOP_BY_HOP:
+                lines.append(name + b": " + value)
+                sized |= lower == b"content-length"
+        self._chunked = not sized
+        lines += [b"transfer-encoding: chunked"] * self._chunked + [b"connection: close"] * (not self._keep_alive)
+        self._send(b"\r\n".join(lines) + b"\r\n\r\n")
+
+    def write(self, data: bytes) -> None:
+        if data and not self._bodiless:
+            self._send(b"%x\r\n%s\r\n" % (len(data), data) if self._chunked else data)
+
+    def end(self) -> None:
+        if self._chunked:
+            self._pending.append(b"0\r\n\r\n")
+        self._ended = True
+        self._flush()
+
+    def fed_by(self, source: asyncio.ReadTransport | None) -> None:
+        if self._paused and self._source is not None and not self._source.is_closing():
+            self._source.resume_reading()
+        self._source = source
+        if self._paused:
+            self.pause_writing()
+
+    def _send(self, data: bytes) -> None:
+        """What one read from the upstream brought goes out in one write."""
+        if not self._pending:
+            self._loop.call_soon(self._flush)
+        self._pending.append(data)
+
+    def _flush(self) -> None:
+        data, self._pending = b"".join(self._pending), []
+        if data and not self.transport.is_closing():
+            self.transport.write(data)
+
+    async def _serve(self) -> None:
+        while self._requests:
+            request, self._keep_alive = self._requests.popleft()
+            self._ended, self._bodiless = False, request.method == "HEAD"
+            try:
+                await self._handler(request, self)
+            except UpstreamError:
+                pass
+            except Exception as error:
+                log.warning("tracer: the proxy failed on a request with %s", type(error).__name__)
+            if not (self._ended and self._keep_alive):
+                # Every body has a length or is chunked, so closing before its end cannot pass for a clean end.
+                self._flush()
+                self.transport.close()
+                break
+        self.task = None
+
+    def _reject(self, status: int, message: str) -> None:
+        if self.task is None:
+            self._keep_alive = False
+            refuse(self, status, "request_too_large" if status == 413 else "invalid_request_error", message)
+        self.transport.close()

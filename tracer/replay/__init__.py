@@ -1,0 +1,1 @@
+"""Answering model requests from a saved run."""
