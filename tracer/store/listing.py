@@ -30,6 +30,7 @@ class RunFilter:
     name: str | None = None
     text: str | None = None
     """Part of the name."""
+    source: str | None = None
     parent: str | None = None
     side: bool | None = None
     since: float | None = None
@@ -59,6 +60,7 @@ _CONDITIONS = {
     "id": "r.id = ?",
     "name": "r.name = ?",
     "text": "instr(lower(r.name), lower(?))",
+    "source": "r.source = ?",
     "parent": "r.parent = ?",
     "side": "r.side = ?",
     "since": "r.sort_at >= ?",
