@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from tracer.api.overview import Overview
 from tracer.errors import TracerError
 from tracer.store import RunFilter, Store, default_path
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-class Database:
+class Database(Overview):
     """Opens the file only when it is needed. Unless `create` is set, a missing file reads as empty."""
 
     def __init__(self, path: PathLike | None = None, *, create: bool = False) -> None:
@@ -76,7 +77,7 @@ class Database:
             return runs
         run_id = self.resolve(os.fspath(reference))
         stale = self.store.stale(self.settings.key, RunFilter(id=run_id))
-        return [Run.of(self._recheck(run_id) if stale else self.store.load(run_id))]
+        return [Run.of(self._recheck(run_id) if stale else self.store.load(run_id), self.store)]
 
     def resolve(self, reference: str) -> str:
         """The id of a stored run."""

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 from tracer.model.content import Json
 from tracer.model.finding import Finding
 from tracer.model.sequence import Steps, StepSource
-from tracer.model.steps import Call, Decision, Exchanged, Request, Response, Step, Turn
+from tracer.model.steps import Call, Decision, Exchanged, Response, Step, Turn
 from tracer.model.usage import Usage
 
 Status = Literal["running", "complete", "incomplete", "failed"]
@@ -69,7 +69,7 @@ class Run(BaseModel):
             chain.append(cast(Exchanged, self.steps[base]).request)
         places: list[int] = []
         for request in reversed(chain):
-            places = _apply(request, places)
+            places = request.places(places)
         return [self.messages[place] for place in places]
 
     def exchanges(self) -> Iterator[tuple[Exchanged, list[int]]]:
@@ -77,17 +77,5 @@ class Run(BaseModel):
         places: list[int] = []
         for step in self.steps:
             if isinstance(step, Exchanged):
-                places = _apply(step.request, places)
+                places = step.request.places(places)
                 yield step, places
-
-
-def _apply(request: Request, before: list[int]) -> list[int]:
-    parts = request.history
-    # Nearly every request only appends, which must not cost a copy of all that came before.
-    if parts and parts[0] == (0, len(before)):
-        places, parts = before, parts[1:]
-    else:
-        places = []
-    for part in parts:
-        places += [part] if isinstance(part, int) else before[part[0] : part[1]]
-    return places

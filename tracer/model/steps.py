@@ -50,6 +50,18 @@ class Request(BaseModel):
     sent: int | None = None
     """When the server held the history: how many messages, from the end, were on the wire."""
 
+    def places(self, before: list[int]) -> list[int]:
+        """This request's history as places in `Run.messages`, given the base's, which it may extend in place."""
+        parts = self.history
+        # Nearly every request only appends, which must not cost a copy of all that came before.
+        if parts and parts[0] == (0, len(before)):
+            places, parts = before, parts[1:]
+        else:
+            places = []
+        for part in parts:
+            places += [part] if isinstance(part, int) else before[part[0] : part[1]]
+        return places
+
 
 @dataclass(frozen=True, slots=True)
 class Response:

@@ -7,10 +7,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from sqlite_utils import Database
-
 from tracer.errors import TracerError
-from tracer.store.schema import APPLICATION_ID, VERSION, migrations
+from tracer.store.schema import APPLICATION_ID, VERSION, migrate
 
 
 def default_path() -> Path:
@@ -29,14 +27,14 @@ def is_busy(error: BaseException | None) -> bool:
 
 
 @contextlib.contextmanager
-def transaction(db: Database) -> Iterator[None]:
+def transaction(connection: sqlite3.Connection) -> Iterator[None]:
     """Takes the write lock first: a reader that turns writer fails at once instead of waiting its turn."""
-    db.conn.execute("BEGIN IMMEDIATE")
-    with db.conn:
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
         yield
 
 
-def connect(path: Path | None, patience: float) -> Database:
+def connect(path: Path | None, patience: float) -> sqlite3.Connection:
     """`patience` is how many seconds to wait for a lock. Without a path, the database is in memory."""
     try:
         if path is not None:
@@ -44,30 +42,29 @@ def connect(path: Path | None, patience: float) -> Database:
             with contextlib.suppress(FileExistsError):
                 path.touch(mode=0o600, exist_ok=False)
         connection = sqlite3.connect(path or ":memory:", timeout=patience, check_same_thread=False)
-        db = Database(connection, execute_plugins=False)
         try:
-            _prepare(db, path, time.monotonic() + patience)
+            _prepare(connection, path, time.monotonic() + patience)
         except BaseException:
             connection.close()
             raise
     except (OSError, sqlite3.Error) as error:
         raise TracerError(f"Cannot open the database {path}: {error}") from error
-    return db
+    return connection
 
 
-def _prepare(db: Database, path: Path | None, deadline: float) -> None:
-    version, owner, tables = db.conn.execute(
+def _prepare(connection: sqlite3.Connection, path: Path | None, deadline: float) -> None:
+    version, owner, tables = connection.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
     ).fetchone()
     if tables and owner != APPLICATION_ID:
         raise TracerError(f"{path} is another program's database. Choose a different file with --db.")
     if version > VERSION:
         raise TracerError(f"{path} has format {version}, and this tracer reads up to {VERSION}. Upgrade tracer.")
-    db.conn.execute("PRAGMA synchronous = NORMAL")
-    db.conn.execute("PRAGMA secure_delete = ON")
+    connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA secure_delete = ON")
     while version < VERSION:
         try:
-            _migrate(db)
+            _migrate(connection)
             return
         except sqlite3.OperationalError as error:
             # SQLite does not wait for the lock when two programs switch a new file to WAL at once.
@@ -76,10 +73,8 @@ def _prepare(db: Database, path: Path | None, deadline: float) -> None:
             time.sleep(0.01)
 
 
-def _migrate(db: Database) -> None:
-    db.conn.execute("PRAGMA auto_vacuum = INCREMENTAL")
-    db.conn.execute("PRAGMA journal_mode = WAL")
-    with transaction(db):
-        migrations.apply(db)
-        db.conn.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        db.conn.execute(f"PRAGMA user_version = {VERSION}")
+def _migrate(connection: sqlite3.Connection) -> None:
+    connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+    connection.execute("PRAGMA journal_mode = WAL")
+    with transaction(connection):
+        migrate(connection)

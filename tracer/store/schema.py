@@ -1,6 +1,6 @@
 """The schema, as append-only migrations. The views are the public part; the tables are ours to change."""
 
-from sqlite_utils import Database, Migrations
+import sqlite3
 
 APPLICATION_ID = 0x74726163
 VERSION = 1
@@ -10,8 +10,6 @@ VERSION = 1
 # rows lie together, and need no index.
 SHIFT = 24
 LAST_PLACE = (1 << SHIFT) - 1
-
-migrations = Migrations("tracer")
 
 _TABLES = """
 CREATE TABLE run_rows (
@@ -53,6 +51,8 @@ CREATE TABLE finding_rows (
     PRIMARY KEY (run, key)
 );
 CREATE TABLE dismissals (run INTEGER NOT NULL, key TEXT NOT NULL, PRIMARY KEY (run, key)) WITHOUT ROWID;
+CREATE VIRTUAL TABLE search_words USING fts5(text, content='', columnsize=0);
+CREATE TABLE search_progress (run INTEGER PRIMARY KEY, steps INTEGER NOT NULL);
 """
 
 _STEPS_OF_RUN = f"""run_rows r JOIN step_rows s
@@ -97,7 +97,17 @@ WHERE NOT EXISTS (SELECT 1 FROM dismissals d WHERE d.run = f.run AND d.key = f.k
 """
 
 
-@migrations()
-def first_version(db: Database) -> None:
-    for statement in (_TABLES + _VIEWS).split(";\n"):
-        db.execute(statement)
+def migrate(connection: sqlite3.Connection) -> None:
+    """Call inside a transaction. sqlite-utils is imported here, since opening an up-to-date file should be quick."""
+    from sqlite_utils import Database, Migrations
+
+    migrations = Migrations("tracer")
+
+    @migrations()
+    def first_version(db: Database) -> None:
+        for statement in (_TABLES + _VIEWS).split(";\n"):
+            db.execute(statement)
+
+    migrations.apply(Database(connection, execute_plugins=False))
+    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {VERSION}")

@@ -28,8 +28,7 @@ class Store:
 
     def __init__(self, path: Path | None, *, patience: float = 30) -> None:
         self.path = path
-        self.db = connect(path, patience)
-        self.connection = self.db.conn
+        self.connection = connect(path, patience)
         self._writing = threading.RLock()
 
     def close(self) -> None:
@@ -38,7 +37,7 @@ class Store:
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._writing, transaction(self.db):
+            with self._writing, transaction(self.connection):
                 yield self.connection
         except sqlite3.Error as error:
             raise TracerError(f"Cannot write to the database {self.path}: {error}") from error

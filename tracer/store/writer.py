@@ -110,6 +110,10 @@ def clear(connection: sqlite3.Connection, number: int) -> None:
         first = number << SHIFT
         connection.execute(f"DELETE FROM {table} WHERE place BETWEEN ? AND ?", (first, first + LAST_PLACE))
     connection.execute("DELETE FROM finding_rows WHERE run = ?", (number,))
+    # A contentless index cannot forget one row's words, so all of it goes. The next search builds it again.
+    if connection.execute("DELETE FROM search_progress WHERE run = ?", (number,)).rowcount:
+        connection.execute("INSERT INTO search_words (search_words) VALUES ('delete-all')")
+        connection.execute("DELETE FROM search_progress")
 
 
 def write_findings(connection: sqlite3.Connection, number: int, findings: Mapping[str, Finding | None]) -> None:
