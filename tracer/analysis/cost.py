@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tracer.wire import Bill
 
@@ -56,3 +56,25 @@ def context_window(model: str | None) -> int | None:
     """The first call loads the price data, which takes about half a second."""
     found = _look_up(model, None)
     return None if found is None else found[0].context_window
+
+
+class Rates(NamedTuple):
+    """List prices in dollars a token."""
+
+    input: float
+    cache_read: float
+    cache_write: float
+    output: float
+
+
+@lru_cache(maxsize=256)
+def rates(model: str | None) -> Rates | None:
+    size = 1000
+    found = []
+    for field in ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"):
+        units = {field: size} if field == "output_tokens" else {"input_tokens": size, field: size}
+        cost, _ = price([Bill(model, units)], None, None)
+        if cost is None:
+            return None
+        found.append(cost / size)
+    return Rates(*found)

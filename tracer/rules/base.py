@@ -31,10 +31,8 @@ class Rule:
 
     name: ClassVar[str]
     severity: ClassVar[Severity] = "warning"
-    version: ClassVar[int] = 1
-    """Raise it when the rule's findings change, so that stored ones are redone."""
     defaults: ClassVar[dict[str, Any]] = {}
-    """The rule's options."""
+    """The rule's options. A user's value must be of the same type as the default."""
 
     def __init__(self, checker: "Checker") -> None:
         self.checker = checker

@@ -1,11 +1,14 @@
 """Feeding a run's steps to the rules and keeping what they find."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Protocol, TypeVar, cast
 
 from tracer.model import STEP_TYPES, Finding, Run, Status, Step
 from tracer.rules.base import Rule
 from tracer.rules.settings import Settings
+
+CRASH = "rule-crash"
 
 
 class Index(Protocol):
@@ -18,22 +21,20 @@ IndexT = TypeVar("IndexT", bound=Index)
 class Checker:
     """Checks one run. Feed it every step in order, then call `finish`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, earlier: Run | None = None) -> None:
         self.settings = settings
+        self.earlier = earlier
+        """The run before this one with the same name, if it is to be compared."""
         self._findings: dict[str, Finding] = {}
         self._unsaved: dict[str, Finding | None] = {}
         self._touched: dict[str, Finding] = {}
         self._last: Step | None = None
         self._indexes: dict[Callable[[], Index], Index] = {}
-        rules = [rule(self) for rule in settings.rules]
-        self._hooks: dict[str, list[tuple[Rule, Callable[[Any], None]]]] = {
-            event: [
-                (rule, getattr(rule, hook))
-                for rule in rules
-                if getattr(type(rule), hook := f"on_{event}") is not getattr(Rule, hook)
-            ]
-            for event in (*STEP_TYPES, "end")
-        }
+        self._users: dict[Callable[[], Index], list[str]] = {}
+        self._starting = ""
+        self._hooks: dict[str, list[tuple[str, Callable[[Any], None]]]] = {event: [] for event in (*STEP_TYPES, "end")}
+        for rule_type in settings.rules:
+            self._start(rule_type)
 
     @property
     def findings(self) -> list[Finding]:
@@ -43,16 +44,24 @@ class Checker:
         """An index that several rules stand on. Ask for it in `__init__`; it sees each step before the rules do."""
         if kind not in self._indexes:
             self._indexes[kind] = kind()
+        self._users.setdefault(kind, []).append(self._starting)
         return cast(IndexT, self._indexes[kind])
 
     def feed(self, step: Step) -> list[Finding]:
         """Returns the findings that this step opened or revised."""
         self._last = step
-        for index in self._indexes.values():
-            index.feed(step)
+        self._touched.clear()
+        for kind, index in self._indexes.items():
+            try:
+                index.feed(step)
+            except Exception as error:
+                self._indexes = {key: each for key, each in self._indexes.items() if each is not index}
+                for name in self._users[kind]:
+                    self._retire(name, error)
         return self._tell(step.kind, step)
 
     def finish(self, status: Status) -> list[Finding]:
+        self._touched.clear()
         return self._tell("end", status)
 
     def take_changes(self) -> dict[str, Finding | None]:
@@ -69,33 +78,50 @@ class Checker:
         self._touched.pop(finding.key, None)
         self._unsaved[finding.key] = None
 
+    def _start(self, rule_type: type[Rule]) -> None:
+        self._starting = rule_type.name
+        try:
+            rule = rule_type(self)
+        except Exception as error:
+            self._retire(rule_type.name, error)
+        else:
+            for event in _events(rule_type):
+                self._hooks[event].append((rule.name, getattr(rule, f"on_{event}")))
+        self._starting = ""
+
     def _tell(self, event: str, subject: Step | Status) -> list[Finding]:
-        self._touched.clear()
-        for rule, hook in self._hooks[event]:
+        for name, hook in self._hooks[event]:
             try:
                 hook(subject)
             except Exception as error:
-                self._retire(rule, error)
+                self._retire(name, error)
         return list(self._touched.values())
 
-    def _retire(self, rule: Rule, error: Exception) -> None:
+    def _retire(self, name: str, error: Exception) -> None:
         """A rule that crashed must not pass for a rule that found nothing."""
-        self._hooks = {event: [h for h in hooks if h[0] is not rule] for event, hooks in self._hooks.items()}
+        self._hooks = {event: [hook for hook in hooks if hook[0] != name] for event, hooks in self._hooks.items()}
         self.put(
             Finding(
-                rule="rule-crash",
+                rule=CRASH,
                 severity="error",
                 step=self._last.index if self._last else 0,
                 turn=self._last.turn if self._last else 0,
-                value=rule.name,
-                message=f"The rule {rule.name} raised {error!r} and did not check the rest of this run.",
+                value=name,
+                message=f"The rule {name} raised {error!r} and did not check the rest of this run.",
                 fix="Report it to the rule's author, or ignore the rule in [tool.tracer].",
             )
         )
 
 
-def check(run: Run, settings: Settings) -> list[Finding]:
-    checker = Checker(settings)
+@cache
+def _events(rule_type: type[Rule]) -> list[str]:
+    """Those for which the rule has a method of its own."""
+    events = (*STEP_TYPES, "end")
+    return [event for event in events if getattr(rule_type, f"on_{event}") is not getattr(Rule, f"on_{event}")]
+
+
+def check(run: Run, settings: Settings, earlier: Run | None = None) -> list[Finding]:
+    checker = Checker(settings, earlier)
     for step in run.steps:
         checker.feed(step)
     if run.status != "running":

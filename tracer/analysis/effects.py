@@ -1,0 +1,131 @@
+"""Whether a call only reads or changes something, judged from its tool's name, hints and arguments.
+
+"read" lets callers repeat a call without asking, so whatever is in doubt is "unknown".
+"""
+
+import re
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, Literal
+
+from tracer.model import Tool
+
+Effect = Literal["read", "write", "unknown"]
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_READS = _set(
+    """get list read search find lookup look fetch retrieve view show describe inspect browse count calculate compute
+    check verify validate compare estimate preview glob grep ls cat stat think is has can"""
+)
+_WRITES = _set(
+    """create add insert update modify edit write delete remove drop destroy purge cancel send submit set put save
+    append replace rename move merge upload publish deploy approve reject assign enable disable toggle reset restart
+    reboot revoke grant pay buy sell reserve install uninstall upsert apply notify invite subscribe unsubscribe
+    suspend terminate kill withdraw mkdir"""
+)
+# These are nouns as often as verbs, so they count only at the start of a name that has no clearer verb.
+_MAYBE_WRITES = _set(
+    """book order issue refund charge transfer post reply forward schedule return exchange close archive commit push
+    patch make place mark register deposit purchase resume change store clear"""
+)
+_READ_NOUNS = _set("status details info history policy balance")
+_RUNS_ANYTHING = _set("run exec execute eval shell bash terminal")
+_PARTICLES = _set("in out")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+_READING_PROGRAMS = _set(
+    "ls cat head tail grep egrep rg find wc pwd cd echo stat du df which diff nl cut tr jq ps whoami sleep true"
+)
+_WRITING_PROGRAMS = _set("rm mv cp mkdir rmdir touch chmod chown ln tee kill patch")
+_READING_GIT = _set("status log diff show blame grep ls-files rev-parse")
+_WRITING_GIT = _set("add commit push merge rebase reset checkout apply rm mv")
+_QUOTED = re.compile(r"'[^']*'|\"(?:[^\"\\]|\\.)*\"|\\.")
+_HARMLESS_REDIRECT = re.compile(r"\d?>\s*(?:&\d|/dev/null)")
+_HIDDEN_WORK = re.compile(r"\$\(|`|<\(|<<|\s-(?:exec|delete|ok|fprint|fls|-output|-pre\b|-open-files)")
+_SQL_WRITE = re.compile(r"\s*(?:insert\s+into|update\s+\S+\s+set|delete\s+from|(?:drop|alter|create)\s+table)\b", re.I)
+_SQL_READ = re.compile(r"\s*select\b(?!.*(?:\binto\b|;\s*\S))", re.I | re.S)
+_LONGEST_COMMAND = 2000
+
+
+def effect_of(name: str, arguments: Any = None, tool: Tool | None = None) -> Effect:
+    hints = (tool.model_extra or {}).get("annotations") if tool else None
+    if isinstance(hints, dict) and isinstance(hints.get("readOnlyHint"), bool):
+        return "read" if hints["readOnlyHint"] else "write"
+    named = _of_name(name)
+    if named != "write" and isinstance(arguments, dict) and (asked := _of_arguments(arguments, named)):
+        return asked
+    if named is None and tool and tool.description:
+        verb = tool.description[:30].lower().split()[:1]
+        named = next(
+            (_of_verb(form) for word in verb for form in (word, word.removesuffix("s")) if _of_verb(form)), None
+        )
+    return named or "unknown"
+
+
+def words_of(name: str) -> list[str]:
+    """The lower-case words of a name in any casing."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def _of_verb(word: str) -> Effect | None:
+    return "read" if word in _READS else "write" if word in _WRITES else None
+
+
+@lru_cache(maxsize=4096)
+def _of_name(name: str) -> Effect | None:
+    words = words_of(re.split(r"__|[./]", name)[-1])
+    for word, following in pairwise(words):
+        if word in ("and", "or", "then") and following in _WRITES | _MAYBE_WRITES:
+            return "write"
+        if word == "check" and following in _PARTICLES:
+            return "write"
+    for place, word in enumerate(words):
+        if word in _RUNS_ANYTHING:
+            return "unknown"
+        if effect := _of_verb(word):
+            # `book_search` reads, but `mark_read` does not.
+            return "unknown" if effect == "read" and place and words[0] in _MAYBE_WRITES else effect
+    if words and words[0] in _MAYBE_WRITES:
+        return "unknown" if words[-1] in _READ_NOUNS else "write"
+    return "read" if words and words[-1] in _READ_NOUNS and len(words) <= 2 else None
+
+
+def _of_arguments(arguments: dict[str, Any], named: Effect | None) -> Effect | None:
+    """One tool can do many things: a shell, an editor with sub-commands, SQL, HTTP."""
+    for key in ("sql", "statement", "query"):
+        if isinstance(text := arguments.get(key), str):
+            if _SQL_WRITE.match(text):
+                return "write"
+            if _SQL_READ.match(text):
+                return "read"
+    if isinstance(method := arguments.get("method"), str) and "url" in arguments:
+        return "read" if method.upper() in ("GET", "HEAD") else "write"
+    for key in ("command", "cmd", "action", "operation", "tool_name"):
+        if isinstance(text := arguments.get(key), str):
+            if len(text) > _LONGEST_COMMAND:
+                return "unknown"
+            is_shell = key in ("command", "cmd") and (named == "unknown" or not text.isidentifier())
+            return _of_shell(text) if is_shell else _of_name(text) or "unknown"
+    return None
+
+
+def _of_shell(command: str) -> Effect:
+    if _HIDDEN_WORK.search(command):
+        return "unknown"
+    bare = _HARMLESS_REDIRECT.sub("", _QUOTED.sub("_", command))
+    if ">" in bare:
+        return "write"
+    effects = {_of_program(*words[:2]) for part in re.split(r"[;&|\n]", bare) if (words := part.split())}
+    return "write" if "write" in effects else "read" if effects == {"read"} else "unknown"
+
+
+def _of_program(program: str, first: str = "") -> Effect:
+    if program == "git":
+        return "read" if first in _READING_GIT else "write" if first in _WRITING_GIT else "unknown"
+    if program in _WRITING_PROGRAMS or (program, first[:2]) == ("sed", "-i"):
+        return "write"
+    return "read" if program in _READING_PROGRAMS else "unknown"
