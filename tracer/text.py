@@ -1,6 +1,7 @@
 """Making untrusted text safe and short enough to show."""
 
 import re
+from collections.abc import Collection, Sequence
 
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -37,3 +38,14 @@ def duration(milliseconds: float | None) -> str:
     if milliseconds < 1000:
         return f"{milliseconds:.0f} ms"
     return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:.0f} min"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[str] = ()) -> str:
+    """Aligned columns; those named in `right` are right-aligned. The cells must be printable already."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+
+    def line(cells: Sequence[str]) -> str:
+        columns = zip(header, cells, widths, strict=True)
+        return "  ".join(cell.rjust(n) if name in right else cell.ljust(n) for name, cell, n in columns).rstrip()
+
+    return "\n".join(map(line, [header, *rows]))

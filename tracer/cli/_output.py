@@ -1,7 +1,6 @@
 """Plain-text and JSON output that several commands share."""
 
 import json
-from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,17 +13,6 @@ def print_json(value: Any) -> None:
         click.echo("[\n" + ",\n".join(map(json.dumps, value)) + "\n]")
     else:
         click.echo(json.dumps(value, indent=2))
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[str] = ()) -> str:
-    """Aligned columns; those named in `right` are right-aligned. The cells must be printable already."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-
-    def line(cells: Sequence[str]) -> str:
-        columns = zip(header, cells, widths, strict=True)
-        return "  ".join(cell.rjust(n) if name in right else cell.ljust(n) for name, cell, n in columns).rstrip()
-
-    return "\n".join([click.style(line(header), bold=True), *map(line, rows)])
 
 
 def age(moment: str | None) -> str:

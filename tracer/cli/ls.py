@@ -4,8 +4,8 @@ from typing import Any
 import click
 
 from tracer.cli._options import db_option, filter_options, json_option
-from tracer.cli._output import age, print_json, table
-from tracer.text import dollars, number, one_line, plural
+from tracer.cli._output import age, print_json
+from tracer.text import dollars, number, one_line, plural, table
 
 _SCREENFUL = 40
 
