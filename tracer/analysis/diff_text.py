@@ -1,10 +1,9 @@
 """How two texts or JSON values differ, in a few printable lines."""
 
 import json
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
-from rapidfuzz.distance import Levenshtein
+from rapidfuzz.distance import Levenshtein, Prefix
 
 from tracer.text import plural, printable
 
@@ -67,7 +66,7 @@ def _lines(value: Any, as_text: bool) -> list[str]:
 
 
 def _around(line: str, other: str) -> str:
-    start = 0 if len(line) <= _WIDTH else max(0, len(commonprefix([line, other])) - _LEAD)
+    start = 0 if len(line) <= _WIDTH else max(0, Prefix.similarity(line, other) - _LEAD)
     piece = line[start : start + _WIDTH]
     if line.strip() == other.strip() or not line:
         piece = json.dumps(piece, ensure_ascii=False)  # so that spaces show
