@@ -14,15 +14,20 @@ _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
 _PASSED_ON = (*_FROM_THE_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
-def run_program(command: Sequence[str], url: str, more: Mapping[str, str] | None = None) -> int:
-    """Run a program with its base URLs pointed at `url`. A negative status is the signal that ended it."""
+def program_environment(url: str, more: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Our own environment, with the base URLs pointed at `url` and any HTTP proxy kept out of the way there."""
     environment = {**os.environ, **client_environment(url), **(more or {})}
     if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
         for name in ("NO_PROXY", "no_proxy"):
             bypassed = os.environ.get(name) or os.environ.get(name.swapcase())
             environment[name] = bypassed if bypassed == "*" else ",".join(filter(None, (bypassed, "127.0.0.1")))
+    return environment
+
+
+def run_program(command: Sequence[str], url: str, more: Mapping[str, str] | None = None) -> int:
+    """Run a program with its base URLs pointed at `url`. A negative status is the signal that ended it."""
     try:
-        program = subprocess.Popen(command, env=environment, close_fds=False)
+        program = subprocess.Popen(command, env=program_environment(url, more), close_fds=False)
     except OSError as error:
         raise TracerError(f"Cannot run {command[0]}: {error.strerror}.") from error
 

@@ -72,7 +72,7 @@ class Grouper:
         if match := self._by_response(asked, scope):
             return match
         messages = asked.messages
-        if asked.params.meaning.server_held:
+        if asked.meaning.server_held:
             return self._repeated(asked, scope, now)
         said = last_answer(messages)
         if not said:
@@ -90,7 +90,7 @@ class Grouper:
             yield from (live for live in reversed(self._index.get(key, {})) if live.scope == scope)
 
     def _by_response(self, asked: Asked, scope: Hashable) -> Match | None:
-        previous = asked.params.meaning.previous_id
+        previous = asked.meaning.previous_id
         if previous is None:
             return None
         matches = [
@@ -162,7 +162,7 @@ class Grouper:
         opening = "".join(text_of(message.blocks) for message in asked.messages[:2])
         for live in islice(self._runs(["may be a summary"], scope), _RECENT_RUNS):
             last, first = live.builder.last, live.builder.steps[0]
-            same_agent = isinstance(first, Setup) and first.system == asked.params.meaning.system
+            same_agent = isinstance(first, Setup) and first.system == asked.meaning.system
             if same_agent and last is not None and last.text.strip() in opening and _was_asked_in_words(live):
                 return Match(live, "summary")
         return None
@@ -186,7 +186,7 @@ def _is_call(part: Hashable) -> bool:
 
 
 def _same_setup(live: LiveRun, asked: Asked) -> bool:
-    setup, params = live.builder.setup, asked.params.meaning
+    setup, params = live.builder.setup, asked.meaning
     return params.inherits_setup or setup is None or setup.system == params.system
 
 

@@ -14,6 +14,7 @@ from tracer.model import Failure, Json, Response
 from tracer.record.exchange import Exchange
 from tracer.record.secrets import Masker
 from tracer.wire import APIS, Answer, Api, Params, Reply, WireError, WireMessage
+from tracer.wire.sse import STREAM_TYPE
 
 LARGEST_BODY = 256 * 2**20
 """After decompression."""
@@ -38,6 +39,7 @@ class Asked:
 
     api: Api
     params: RequestParams
+    meaning: Params
     messages: list[WireMessage]
     headers: dict[str, str]
 
@@ -86,7 +88,7 @@ class Reader:
             fields, messages = _split(decoded([exchange.request_body], headers), api)
             params = self._read_params(fields, api)
             kept = {name: self.masker.text(headers[name]) for name in _REQUEST_HEADERS if name in headers}
-            return Asked(api, params, self._read_messages(messages, api), kept)
+            return Asked(api, params, *api.lift_system(params.meaning, self._read_messages(messages, api)), kept)
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
             # Not the error's text: a validation error quotes its input.
             raise WireError(f"the request is not of the {api.name} API's shape ({type(error).__name__})") from None
@@ -97,7 +99,11 @@ class Reader:
         if exchange.status is None:
             return Outcome(Reply(), None, None, broke or "unreachable", error=self.masker.text(exchange.error))
         kept = {name: headers[name] for name in _RESPONSE_HEADERS if name in headers}
-        response = Response(exchange.status, kept, decoded(exchange.chunks, headers))
+        body = decoded(exchange.chunks, headers)
+        # The SDKs read a stream whatever it is labelled, so some servers get away with no label or a wrong one.
+        if body.startswith((b"event:", b"data:")) and STREAM_TYPE not in kept.get("content-type", ""):
+            kept["content-type"] = STREAM_TYPE
+        response = Response(exchange.status, kept, body)
         answer, response = self._masked(api, api.read_response(response), response)
         request_id = headers.get("request-id") or headers.get("x-request-id")
         outcome = Outcome(Reply(), response, request_id, answer.failure)
@@ -143,19 +149,17 @@ class Reader:
         if masked is found:
             return answer, response
         answer = Answer(masked[0], answer.failure, masked[1])
-        streamed = response.is_stream and answer.failure != "http_error"
-        body = api.write_stream(answer) if streamed else json.dumps(answer.document or answer.error).encode()
+        body = api.write_response(answer, stream=response.is_stream).body
         return answer, Response(response.status, response.headers, body)
 
 
 def _split(body: bytes, api: Api) -> tuple[dict[str, Any], list[Any]]:
     """The body's fields and its messages, each still as JSON text: most of them have been read before."""
-    try:
+    with contextlib.suppress(msgspec.DecodeError):
         fields = _split_object(body)
-        history = fields.pop(api.history_field, b"[]")
-        return fields, _split_list(history)
-    except msgspec.DecodeError:
-        # msgspec refuses lone surrogates, which a client that cuts a string in two does send.
-        params, messages = api.split_request(json.loads(body))
-        encoded = {key: json.dumps(value).encode() for key, value in params.items()}
-        return encoded, [json.dumps(message).encode() for message in messages]
+        if sources := _split_list(fields.pop(api.history_field, b"[]")):
+            return fields, sources
+    # Either there is no list of messages, or there is a lone surrogate, which msgspec refuses and clients do send.
+    params, messages = api.split_request(json.loads(body))
+    encoded = {key: json.dumps(value).encode() for key, value in params.items()}
+    return encoded, [json.dumps(message).encode() for message in messages]

@@ -46,7 +46,7 @@ class Tracker:
 
     def open(self, asked: Asked, exchange: Exchange) -> tuple[LiveRun, str]:
         """The first half of `take`: put a request into its run. Also gives the evidence for that run."""
-        headers, meaning = exchange.request_headers, asked.params.meaning
+        headers, meaning = exchange.request_headers, asked.meaning
         name = self.reader.masker.text(headers[RUN_HEADER]) if headers.get(RUN_HEADER) else self.labels.name
         match = self._grouper.find(asked, name, exchange.started_at) or Match(self._start(asked, name), "first")
         live, builder = match.live, match.live.builder
@@ -68,7 +68,7 @@ class Tracker:
 
     def close(self, live: LiveRun, asked: Asked, exchange: Exchange, outcome: Outcome, evidence: str) -> Exchanged:
         """The second half of `take`: add what came of the request."""
-        builder, meaning, reply = live.builder, asked.params.meaning, outcome.reply
+        builder, meaning, reply = live.builder, asked.meaning, outcome.reply
         sent = len(asked.messages) if meaning.server_held else None
         request = builder.request(asked.api, asked.params.raw, headers=asked.headers, sent=sent)
         reply.model = reply.model or meaning.model

@@ -1,12 +1,16 @@
 """Each provider's format, known here and nowhere else."""
 
-from tracer.model import Exchanged, Json, Run
+from tracer.model import Attempt, Exchanged, Json, Run, Turn
 from tracer.wire.anthropic import ANTHROPIC
 from tracer.wire.api import Answer, Api, Bill, Params, Reply, WireError, WireMessage
+from tracer.wire.openai_chat import CHAT
+from tracer.wire.openai_responses import RESPONSES
 
 __all__ = [
     "ANTHROPIC",
     "APIS",
+    "CHAT",
+    "RESPONSES",
     "Answer",
     "Api",
     "Bill",
@@ -14,11 +18,12 @@ __all__ = [
     "Reply",
     "WireError",
     "WireMessage",
+    "answer_of",
     "api_for",
     "request_body",
 ]
 
-APIS: dict[str, Api] = {api.name: api for api in (ANTHROPIC,)}
+APIS: dict[str, Api] = {api.name: api for api in (ANTHROPIC, CHAT, RESPONSES)}
 
 
 def api_for(method: str, path: str) -> Api | None:
@@ -26,7 +31,21 @@ def api_for(method: str, path: str) -> Api | None:
     if method != "POST":
         return None
     path = path.partition("?")[0].rstrip("/")
-    return next((api for api in APIS.values() if api.serves(path)), None)
+    return next((api for api in APIS.values() if path.endswith(api.path)), None)
+
+
+def answer_of(step: Exchanged, api: Api | None = None) -> Answer:
+    """What a provider would have sent for a turn or attempt that has no wire bytes. By default, in its own API."""
+    api = api or APIS[step.request.api]
+    reply = Reply(content=step.content, model=step.model, usage=step.usage)
+    if isinstance(step, Turn):
+        reply.id, reply.stop_reason = step.response_id or f"turn_{step.turn}", step.stop_reason
+    if not isinstance(step, Attempt):
+        return Answer(api.write_reply(reply))
+    told = step.failure in ("http_error", "stream_error")
+    return Answer(
+        failure=step.failure, error=api.write_error(step.error_type or "api_error", step.error) if told else None
+    )
 
 
 def request_body(run: Run, step: Exchanged) -> Json:

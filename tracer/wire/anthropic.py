@@ -13,9 +13,11 @@ _BILLING_LINE = "x-anthropic-billing-header:"
 class Anthropic(Api):
     name = "anthropic"
     provider = "anthropic"
+    path = "/v1/messages"
 
-    def serves(self, path: str) -> bool:
-        return path.endswith("/v1/messages")
+    def whole_request(self, params: Json, first: Json, messages: list[Json]) -> Json:
+        setup = {key: first[key] for key in ("system", "tools") if key in first}
+        return self.join_request({**setup, **params, "thread": {"type": "create"}}, messages)
 
     def read_params(self, params: Json) -> Params:
         thread = params.get("thread") or {}
@@ -62,6 +64,28 @@ class Anthropic(Api):
             context_tokens=answering[-1].prompt_tokens if answering else None,
             cleared_tokens=sum(edit.get("cleared_input_tokens") or 0 for edit in edits),
         )
+
+    def write_reply(self, reply: Reply) -> Json:
+        usage, called = reply.usage, any(block.get("type") == "tool_use" for block in reply.content)
+        return {
+            "id": reply.id or "msg_0",
+            "type": "message",
+            "role": "assistant",
+            "model": reply.model or "unknown",
+            "content": [block for block in reply.content if block.get("type") != "choice"],
+            "stop_reason": reply.stop_reason or ("tool_use" if called else "end_turn"),
+            "stop_sequence": None,
+            # Clients add these two up, so on the wire an unknown count has to be a number.
+            "usage": {
+                "input_tokens": usage.input_tokens or 0,
+                "output_tokens": usage.output_tokens or 0,
+                "cache_read_input_tokens": usage.cache_read_tokens,
+                "cache_creation_input_tokens": usage.cache_write_tokens,
+            },
+        }
+
+    def write_error(self, error_type: str, message: str) -> Json:
+        return {"type": "error", "error": {"type": error_type, "message": message}}
 
     def read_stream(self, body: bytes) -> Answer:
         return anthropic_stream.assemble(body)

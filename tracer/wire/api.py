@@ -8,6 +8,12 @@ from functools import cached_property
 from typing import ClassVar
 
 from tracer.model import Block, Failure, Json, Response, Tool, Usage, blocks_of, text_of
+from tracer.wire.sse import STREAM_TYPE
+
+_SETUP_FIELDS = ("system", "instructions", "tools", "functions", "input")
+_DELIVERY_FIELDS = ("stream", "stream_options", "thread", "previous_response_id", "conversation", "store")
+_BOOKKEEPING_FIELDS = ("cache_control", "diagnostics", "metadata", "user", "safety_identifier")
+_NOT_OPTIONS = frozenset(_SETUP_FIELDS + _DELIVERY_FIELDS + _BOOKKEEPING_FIELDS)
 
 
 class WireError(ValueError):
@@ -25,8 +31,10 @@ class Params:
     forced: bool = False
     previous_id: str | None = None
     """The response that this request follows."""
+    conversation: str | None = None
+    """The server's id for the whole conversation."""
     server_held: bool = False
-    """The history up to `previous_id` is on the server and not in the request."""
+    """The earlier history is on the server and not in the request."""
     inherits_setup: bool = False
     """So are the system prompt and the tools."""
 
@@ -36,6 +44,11 @@ class WireMessage:
 
     def __init__(self, raw: Json, role: str, blocks: list[Block]) -> None:
         self.raw, self.role, self.blocks = raw, role, blocks
+
+    @cached_property
+    def silent(self) -> "WireMessage":
+        """The same message, to be kept but to make no step: its words count as the system prompt."""
+        return WireMessage(self.raw, self.role, [])
 
     @cached_property
     def parts(self) -> tuple[Hashable, ...]:
@@ -116,10 +129,9 @@ class Api(ABC):
     name: ClassVar[str]
     provider: ClassVar[str]
     """Whose prices apply."""
+    path: ClassVar[str]
+    """What follows the client's base URL."""
     history_field: ClassVar[str] = "messages"
-
-    @abstractmethod
-    def serves(self, path: str) -> bool: ...
 
     @abstractmethod
     def read_params(self, params: Json) -> Params: ...
@@ -132,11 +144,22 @@ class Api(ABC):
         """Raises `WireError` if the document is no answer."""
 
     @abstractmethod
+    def write_reply(self, reply: Reply) -> Json:
+        """A document that says what the reply does, for an answer whose own bytes are not at hand."""
+
+    @abstractmethod
+    def write_error(self, error_type: str, message: str) -> Json: ...
+
+    @abstractmethod
     def read_stream(self, body: bytes) -> Answer: ...
 
     @abstractmethod
     def write_stream(self, answer: Answer) -> bytes:
         """A stream that `read_stream` turns back into this answer, failure and all."""
+
+    def lift_system(self, params: Params, messages: list[WireMessage]) -> tuple[Params, list[WireMessage]]:
+        """Where the system prompt is sent as the first messages, move its words into the parameters."""
+        return params, messages
 
     def split_request(self, body: Json) -> tuple[Json, list[Json]]:
         """A request's parameters, and its messages."""
@@ -149,12 +172,20 @@ class Api(ABC):
     def join_request(self, params: Json, messages: list[Json]) -> Json:
         return {**params, self.history_field: messages}
 
+    def whole_request(self, params: Json, first: Json, messages: list[Json]) -> Json:
+        """A request whose history the server held, made to stand alone. `first` began that history."""
+        return self.join_request(params, messages)
+
+    def options(self, params: Json) -> Json:
+        """The parameters that shape the answer, other than the system prompt and the tools."""
+        return {k: v for k, v in params.items() if k not in _NOT_OPTIONS and not k.startswith("prompt_cache_")}
+
     def read_error(self, document: Json) -> tuple[str | None, str]:
         """The type and the message of an error document."""
-        error = document.get("error", document)
+        error = document.get("error") or document
         if not isinstance(error, dict):
             return None, str(error)
-        kind = error.get("type") or error.get("code")
+        kind = error.get("code") if error.get("type") in (None, "error") else error["type"]
         return (None if kind is None else str(kind)), str(error.get("message") or json.dumps(error))
 
     def read_response(self, response: Response) -> Answer:
@@ -167,4 +198,13 @@ class Api(ABC):
             document = None
         if not isinstance(document, dict):
             return Answer(failure="unreadable" if succeeded else "http_error")
-        return Answer(document) if succeeded else Answer(failure="http_error", error=document)
+        if not succeeded:
+            return Answer(failure="http_error", error=document)
+        return Answer(document, "stream_error", document) if document.get("error") else Answer(document)
+
+    def write_response(self, answer: Answer, *, stream: bool, status: int = 200) -> Response:
+        """The inverse of `read_response`."""
+        if stream and answer.failure != "http_error":
+            return Response(status, {"content-type": STREAM_TYPE}, self.write_stream(answer))
+        body = json.dumps(answer.error or answer.document).encode()
+        return Response(status, {"content-type": "application/json"}, body)
