@@ -8,41 +8,42 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal
 
-from tracer.model import Tool
+from tracer.model import Call, Tool
 
 Effect = Literal["read", "write", "unknown"]
 
 
-def _set(words: str) -> frozenset[str]:
+def word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_READS = _set(
+_READS = word_set(
     """get list read search find lookup look fetch retrieve view show describe inspect browse count calculate compute
     check verify validate compare estimate preview glob grep ls cat stat think is has can"""
 )
-_WRITES = _set(
+_WRITES = word_set(
     """create add insert update modify edit write delete remove drop destroy purge cancel send submit set put save
     append replace rename move merge upload publish deploy approve reject assign enable disable toggle reset restart
     reboot revoke grant pay buy sell reserve install uninstall upsert apply notify invite subscribe unsubscribe
     suspend terminate kill withdraw mkdir"""
 )
 # These are nouns as often as verbs, so they count only at the start of a name that has no clearer verb.
-_MAYBE_WRITES = _set(
+_MAYBE_WRITES = word_set(
     """book order issue refund charge transfer post reply forward schedule return exchange close archive commit push
     patch make place mark register deposit purchase resume change store clear"""
 )
-_READ_NOUNS = _set("status details info history policy balance")
-_RUNS_ANYTHING = _set("run exec execute eval shell bash terminal")
-_PARTICLES = _set("in out")
+_READ_NOUNS = word_set("status details info history policy balance")
+_RUNS_ANYTHING = word_set("run exec execute eval shell bash terminal python repl interpreter")
+_CODE_FIELDS = word_set("command cmd script")
+_PARTICLES = word_set("in out")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
-_READING_PROGRAMS = _set(
+_READING_PROGRAMS = word_set(
     "ls cat head tail grep egrep rg find wc pwd cd echo stat du df which diff nl cut tr jq ps whoami sleep true"
 )
-_WRITING_PROGRAMS = _set("rm mv cp mkdir rmdir touch chmod chown ln tee kill patch")
-_READING_GIT = _set("status log diff show blame grep ls-files rev-parse")
-_WRITING_GIT = _set("add commit push merge rebase reset checkout apply rm mv")
+_WRITING_PROGRAMS = word_set("rm mv cp mkdir rmdir touch chmod chown ln tee kill patch")
+_READING_GIT = word_set("status log diff show blame grep ls-files rev-parse")
+_WRITING_GIT = word_set("add commit push merge rebase reset checkout apply rm mv")
 _QUOTED = re.compile(r"'[^']*'|\"(?:[^\"\\]|\\.)*\"|\\.")
 _HARMLESS_REDIRECT = re.compile(r"\d?>\s*(?:&\d|/dev/null)")
 _HIDDEN_WORK = re.compile(r"\$\(|`|<\(|<<|\s-(?:exec|delete|ok|fprint|fls|-output|-pre\b|-open-files)")
@@ -64,6 +65,12 @@ def effect_of(name: str, arguments: Any = None, tool: Tool | None = None) -> Eff
             (_of_verb(form) for word in verb for form in (word, word.removesuffix("s")) if _of_verb(form)), None
         )
     return named or "unknown"
+
+
+def runs_code(call: Call) -> bool:
+    """Whether the call runs a command or program that the model wrote."""
+    has_code = isinstance(call.arguments, dict) and not _CODE_FIELDS.isdisjoint(call.arguments)
+    return has_code or not _RUNS_ANYTHING.isdisjoint(words_of(call.name))
 
 
 def words_of(name: str) -> list[str]:

@@ -94,6 +94,6 @@ def _text_change(old: str, new: str) -> str:
 
 def first_difference(old: str, new: str) -> str:
     """Where two texts part, as `from "…" to "…"`."""
-    start = max(0, len(commonprefix([old, new])) - 20)
+    start = max(0, len(commonprefix([old, new])) - 20)  # noqa: RUF071 (text, not paths)
     lead = "…" if start else ""
     return f'from "{lead}{one_line(old[start:], 50)}" to "{lead}{one_line(new[start:], 50)}"'

@@ -92,12 +92,19 @@ class Context:
             for index in step.dropped:
                 self._release(index)
 
+    @property
+    def total(self) -> int:
+        """An estimate of the next prompt, with what the API counted and the source does not hold."""
+        last = self.prompts[-1] if self.prompts else None
+        unseen = 0 if last is None else last.total - round(sum(last[:4]) * last.scale)
+        return sum(self.size.values()) + unseen
+
     def holds(self, step: int) -> bool:
         return step in self._held
 
-    def largest(self, count: int) -> list[int]:
-        """The steps of the largest results in the context."""
-        return [step for _, step in heapq.nsmallest(count, (each for each in self._by_size if each[1] in self._held))]
+    def results(self) -> list[int]:
+        """The steps of the results in the context, the largest first."""
+        return [step for _, step in sorted(self._by_size) if step in self._held]
 
     def carried(self, step: int) -> Carried:
         """What a result has cost so far."""

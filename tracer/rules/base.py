@@ -1,6 +1,6 @@
 """What a rule is."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tracer.model import (
@@ -37,6 +37,7 @@ class Rule:
     def __init__(self, checker: "Checker") -> None:
         self.checker = checker
         self.options = {**self.defaults, **checker.settings.options.get(self.name, {})}
+        self._groups: dict[Hashable, Finding] = {}
 
     def on_setup(self, setup: Setup) -> None: ...
     def on_message(self, message: Message) -> None: ...
@@ -58,7 +59,13 @@ class Rule:
         value: str | None = None,
         evidence: Iterable[Evidence] = (),
         severity: Severity | None = None,
+        group: Hashable = None,
     ) -> Finding:
+        """With a `group`, a later report of the same group only adds its calls to the first."""
+        if first := self._groups.get(group):
+            first.calls.extend(calls)
+            self.revised(first)
+            return first
         finding = Finding(
             rule=self.name,
             severity=severity or self.severity,
@@ -70,12 +77,17 @@ class Rule:
             value=value,
             evidence=list(evidence),
         )
+        if group is not None:
+            self._groups[group] = finding
         self.checker.put(finding)
         return finding
 
-    def revised(self, finding: Finding) -> None:
-        """Call after changing a finding in place. Its `step` and `value` must stay as they were."""
-        self.checker.put(finding)
+    def revised(self, finding: Finding, *, quietly: bool = False) -> None:
+        """Call after changing a finding in place. Its `step` and `value` must stay as they were.
+
+        A quiet revision, such as of a running total, is saved but sets off no breakpoint or policy.
+        """
+        self.checker.put(finding, quietly=quietly)
 
     def withdraw(self, finding: Finding) -> None:
         self.checker.withdraw(finding)

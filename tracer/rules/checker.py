@@ -69,9 +69,11 @@ class Checker:
         changes, self._unsaved = self._unsaved, {}
         return changes
 
-    def put(self, finding: Finding) -> None:
+    def put(self, finding: Finding, *, quietly: bool = False) -> None:
         key = finding.key
-        self._findings[key] = self._unsaved[key] = self._touched[key] = finding
+        self._findings[key] = self._unsaved[key] = finding
+        if not quietly:
+            self._touched[key] = finding
 
     def withdraw(self, finding: Finding) -> None:
         self._findings.pop(finding.key, None)

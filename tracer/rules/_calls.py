@@ -1,0 +1,49 @@
+"""What several rules need to know about calls."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tracer.analysis.effects import Effect, effect_of
+from tracer.model import Call, Setup, Step, Tool
+from tracer.text import one_line
+
+
+class Calls:
+    """A shared index of the tools in force and the calls made. It spares rules from reading a stored run again."""
+
+    def __init__(self) -> None:
+        self.tools: dict[str, Tool] | None = None
+        """`None` when the source does not say."""
+        self.by_step: dict[int | None, Call] = {}
+        self.effects: dict[int, Effect] = {}
+
+    def feed(self, step: Step) -> None:
+        if isinstance(step, Call):
+            self.by_step[step.index] = step
+            self.effects[step.index] = effect_of(step.name, step.arguments, self.tool(step.name))
+        elif isinstance(step, Setup):
+            self.tools = None if step.tools is None else {tool.name: tool for tool in step.tools}
+
+    def tool(self, name: str) -> Tool | None:
+        return self.tools.get(name) if self.tools else None
+
+
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each string and number in a call's arguments, as text, with the name of its field."""
+    if isinstance(value, dict):
+        for name, each in value.items():
+            yield from leaves(each, name)
+    elif isinstance(value, list):
+        for each in value:
+            yield from leaves(each, key)
+    elif value is not None and not isinstance(value, bool):
+        yield key, str(value)
+
+
+def shown(call: Call) -> str:
+    return f"{one_line(call.name, 60)}({call.summary()})"
+
+
+def listed(names: list[str], most: int = 6) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(one_line(name, 60) for name in names[:most]) + more
