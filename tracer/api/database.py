@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import threading
+from collections.abc import Set
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from tracer.rules import Settings
 
 PathLike = str | os.PathLike[str]
+_MANY_RUNS = 40
 
 
 class Database(Overview):
@@ -68,10 +71,7 @@ class Database(Overview):
         if os.path.isfile(reference):
             from tracer.formats import read_runs
 
-            runs = [
-                Run.of(self._checked(run, {f.key for f in run.findings if f.dismissed}))
-                for run in read_runs(Path(reference))
-            ]
+            runs = [Run.of(self.checked(run)) for run in read_runs(Path(reference))]
             if not runs:
                 raise TracerError(f"{reference} holds no run.")
             return runs
@@ -90,24 +90,42 @@ class Database(Overview):
 
     def refresh(self, which: RunFilter) -> None:
         """Redo the findings of those runs that other rules or settings checked."""
-        if self.store.count(which):
-            for run_id in self.store.stale(self.settings.key, which):
+        stale = self.store.stale(self.settings.key, which) if self.store.count(which) else []
+        if len(stale) < _MANY_RUNS or threading.active_count() > 1:
+            for run_id in stale:
                 self._recheck(run_id)
+            return
+        from tracer.parallel import parallel_map
 
-    def _checked(self, run: "model.Run", dismissed: set[str]) -> "model.Run":
+        _ = self.settings.rules
+        self.close()  # a connection must not cross a fork
+        shares = [stale[start : start + _MANY_RUNS // 4] for start in range(0, len(stale), _MANY_RUNS // 4)]
+        for _ in parallel_map(self._recheck_share, shares, large=True):
+            pass
+
+    def checked(
+        self, run: "model.Run", earlier: "model.Run | None" = None, dismissed: Set[str] = frozenset()
+    ) -> "model.Run":
+        """Give a run its findings under today's rules. Those that were dismissed stay so."""
         from tracer.rules import check
 
-        run.findings = check(run, self.settings)
+        dismissed = dismissed | {finding.key for finding in run.findings if finding.dismissed}
+        run.findings = check(run, self.settings, earlier)
         for finding in run.findings:
             finding.dismissed = finding.key in dismissed
         return run
 
     def _recheck(self, run_id: str) -> "model.Run":
-        run = self._checked(self.store.load(run_id), self.store.dismissed(run_id))
+        store = self.store
+        run = self.checked(store.load(run_id), store.drifted_from(run_id), store.dismissed(run_id))
         # Stored findings only save time: a database that cannot be written can still be read.
         with contextlib.suppress(TracerError):
-            self.store.save_findings(run_id, len(run.steps), run.findings, self.settings.key)
+            store.save_findings(run_id, len(run.steps), run.findings, self.settings.key)
         return run
+
+    def _recheck_share(self, run_ids: list[str]) -> None:
+        for run_id in run_ids:
+            self._recheck(run_id)
 
 
 def open(db: PathLike | None = None) -> Database:

@@ -5,6 +5,7 @@
 
 import importlib
 import pkgutil
+import sqlite3
 from typing import Any
 
 import click
@@ -28,8 +29,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except TracerError as error:
-            click.echo(f"tracer: {printable(str(error))}", err=True)
+        except (TracerError, sqlite3.DatabaseError) as error:
+            about = "" if isinstance(error, TracerError) else "Cannot read the database: "
+            click.echo(f"tracer: {about}{printable(str(error))}", err=True)
             ctx.exit(2)
 
 

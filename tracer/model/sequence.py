@@ -58,7 +58,8 @@ class StepSource(Sequence[Step]):
         """Remembered, so that `run.calls[i]` in a loop reads the run once."""
         length, found = self._by_type.get(step_type, (0, []))
         if length != len(self):
-            found = [step for step in self if isinstance(step, step_type) and not step.context]
+            news = self[length:] if length else self
+            found += [step for step in news if isinstance(step, step_type) and not step.context]
             self._by_type[step_type] = len(self), found
         return found
 

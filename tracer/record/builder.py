@@ -156,6 +156,11 @@ class RunBuilder:
         waiting = (call for call in recent if call.result_step is None and call.turn == calls[-1].turn)
         return next(waiting, calls[-1])
 
+    def renumber(self, call: Call, call_id: str) -> None:
+        """The client sends this call back under an id of its own making."""
+        self._calls.setdefault(call_id, []).append(call)
+        self.history.offered[-1].steps["call", call_id] = call.index
+
     def decide(self, decision: Decision) -> Decision:
         call = None if decision.call is None else self.find_call(decision.call)
         if call is not None:

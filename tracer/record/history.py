@@ -86,7 +86,8 @@ class History:
                 old[part].append(step)
         said = last_answer(tail)
         echoed = self._echoed(tail[said.start : said.stop])
-        change = Change(fresh_from=said.stop)
+        is_prefill = echoed is None and said.stop == len(tail)
+        change = Change(fresh_from=last_answer(tail[: said.start]).stop if is_prefill else said.stop)
         before = {step for steps in old.values() for step in steps}
         for place, message in enumerate(tail):
             if echoed is None or place < said.start:

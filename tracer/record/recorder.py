@@ -1,7 +1,9 @@
 """The recorder: a queue that never blocks the agent, and a thread that reads, checks and writes."""
 
 import atexit
+import contextlib
 import logging
+import tempfile
 import threading
 import time
 from collections import deque
@@ -12,6 +14,7 @@ from typing import TypeVar
 
 from tracer.errors import TracerError
 from tracer.model import Decision, Notice
+from tracer.record.builder import new_run_id
 from tracer.record.exchange import Exchange
 from tracer.record.saver import Saver
 from tracer.record.tracker import Labels, Tracker
@@ -43,7 +46,9 @@ class Recorder:
         """Every run recorded so far, in order."""
         self.problems: dict[str, str] = {}
         """What went wrong, by kind. Each is logged once."""
-        self._tracker = Tracker(labels, settings or Settings.find())
+        settings = settings or Settings.find()
+        _ = settings.rules  # a mistake in the settings should be an error here, and not on the thread
+        self._tracker = Tracker(labels, settings)
         self._saver = Saver(self.path, self._tracker)
         self._jobs: deque[Callable[[Tracker], object]] = deque()
         self._bytes_in = self._bytes_out = self._unsaved = 0
@@ -78,7 +83,8 @@ class Recorder:
         """Run `job` on the recorder's thread, after all that was handed in before it."""
         if self._give_up_at is None:
             self._jobs.append(job)
-            self._wake.set()
+            if not self._wake.is_set():
+                self._wake.set()
 
     def ask(self, question: Callable[[Tracker], T]) -> T:
         """Like `later`, but waits for the answer. For use while the recorder is open."""
@@ -130,9 +136,21 @@ class Recorder:
         self._tracker.finish_all()
         while not self._save() and self._locked and time.monotonic() < self._give_up_at:
             time.sleep(_BATCH_SECONDS)
-        if self._locked:
-            self._tell("locked", f"{self.path} stayed locked, so the last turns were not saved")
         self._saver.close()
+        if self._tracker.changed:
+            self._rescue()
+
+    def _rescue(self) -> None:
+        """Runs that the database would not take go into a new one, beside it or else among the temporary files."""
+        name = f"{self.path.stem}-rescued-{new_run_id()}.db"
+        for path in (self.path.with_name(name), Path(tempfile.gettempdir(), name)):
+            saver = Saver(path, self._tracker)
+            with contextlib.suppress(Exception), contextlib.closing(saver):
+                saver.save()
+                self._tell("rescued", f"what {self.path} would not take is saved. See it with: tracer view --db {path}")
+                self.path = path
+                return
+        self._tell("lost", f"the last turns could not be saved to {self.path} or anywhere else")
 
     def _drain(self) -> None:
         """Stops at the jobs that were there at the start, so that saving keeps pace under load."""

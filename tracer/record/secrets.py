@@ -41,6 +41,7 @@ _OPAQUE = {
     "base64": ("data",),
     "compaction": ("signature", "encrypted_content"),
 }
+_DATA_URL = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z0-9+/=]+")
 _SHORTEST = 8
 _MOST_LEARNED = 256
 
@@ -79,7 +80,7 @@ class Masker:
 
     def text(self, text: str) -> str:
         """Returns the very same object when there was nothing to mask; so do `json` and `params`."""
-        if len(text) < _SHORTEST:
+        if len(text) < _SHORTEST or (text.startswith("data:") and _DATA_URL.fullmatch(text)):
             return text
         hits = self._finder.find_matches_as_indexes(text.encode(errors="surrogatepass"), overlapping=True)
         masked = text
@@ -100,7 +101,7 @@ class Masker:
             opaque = _OPAQUE.get(kind, ()) if isinstance(kind, str) else ()
             fields = {
                 self.text(key): each
-                if key in opaque or (kind and key.startswith("encrypted_"))
+                if key in opaque or (not is_data and key.startswith(("encrypted_", "thought_signature")))
                 else self.json(each, is_data=is_data or key == "input")
                 for key, each in value.items()
             }

@@ -35,6 +35,7 @@ class Packer:
 
     def __init__(self, known: set[str]) -> None:
         self.content: dict[str, str | bytes] = {}
+        self.first_tools: str | None = None
         self._known = known
         self._references: dict[str, str] = {}
         self._params: tuple[dict[str, Any], Any] | None = None

@@ -64,6 +64,7 @@ def _rest(step: Step, fields: Json, packer: Packer) -> Json:
     elif isinstance(step, Setup):
         tools = None if step.tools is None else [tool.model_dump(exclude_none=True) for tool in step.tools]
         rest.update(system=packer.pack(step.system), tools=packer.document(tools))
+        packer.first_tools = packer.first_tools or rest["tools"] or None
     elif isinstance(step, Decision):
         # The view reads these fields as they stand, which rules out references, and arguments that hold NaN.
         rest.update({name: rest[name].replace(MARK, "\ufffd") for name in ("rule", "reason")})

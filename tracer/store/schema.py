@@ -22,11 +22,15 @@ CREATE TABLE run_rows (
     step_count INTEGER NOT NULL, message_count INTEGER NOT NULL,
     finding_count INTEGER, fault_count INTEGER,
     checked_with TEXT, -- the key of the rules and settings behind the stored findings
+    tools TEXT, -- a digest of the first tool definitions
+    drifted_from TEXT, -- the run before it under its name, if that had other tools
+    compared INTEGER NOT NULL DEFAULT 0, -- the findings take that run into account
     waiting INTEGER NOT NULL, -- the last turn asks for another
     held_until REAL, -- the recorder's lease: it runs out if the recorder dies
     sort_at REAL NOT NULL -- the start, or for a run without one, when it was stored
 );
 CREATE INDEX run_rows_by_time ON run_rows (sort_at);
+CREATE INDEX run_rows_by_name ON run_rows (name);
 CREATE INDEX run_rows_by_parent ON run_rows (parent) WHERE parent IS NOT NULL;
 CREATE TABLE step_rows (
     place INTEGER PRIMARY KEY,
@@ -51,6 +55,11 @@ CREATE TABLE finding_rows (
     PRIMARY KEY (run, key)
 );
 CREATE TABLE dismissals (run INTEGER NOT NULL, key TEXT NOT NULL, PRIMARY KEY (run, key)) WITHOUT ROWID;
+CREATE TABLE write_rows (
+    run_id TEXT NOT NULL, key TEXT NOT NULL,
+    result TEXT, -- of a guarded loop's write: none yet means that the outcome is unknown
+    PRIMARY KEY (run_id, key)
+) WITHOUT ROWID;
 CREATE VIRTUAL TABLE search_words USING fts5(text, content='', columnsize=0);
 CREATE TABLE search_progress (run INTEGER PRIMARY KEY, steps INTEGER NOT NULL);
 """

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from tracer.store.writer import Batch
 
 _EVERY_RUN = RunFilter()
-_STALE = "(r.checked_with IS NOT ? OR r.held_until IS NOT NULL) AND coalesce(r.held_until, 0) < ?"
+_STALE = """(r.checked_with IS NOT ? OR r.held_until IS NOT NULL OR (r.drifted_from IS NOT NULL AND NOT r.compared))
+    AND coalesce(r.held_until, 0) < ?"""
 
 
 class Store:
@@ -96,6 +97,12 @@ class Store:
             responses=lazy.StoredResponses(reader, row["step_count"]),
         )
 
+    def drifted_from(self, run_id: str) -> "Run | None":
+        """The run before this one under its name, if that had other tools."""
+        sql = "SELECT earlier.id FROM run_rows r JOIN run_rows earlier ON earlier.id = r.drifted_from WHERE r.id = ?"
+        row = self.connection.execute(sql, (run_id,)).fetchone()
+        return None if row is None else self.load(row[0])
+
     def write(self, batches: Iterable["Batch"]) -> None:
         from tracer.store.writer import write
 
@@ -115,7 +122,7 @@ class Store:
 
         with self.writing() as connection:
             for (number,) in connection.execute(
-                """UPDATE run_rows SET checked_with = ?, held_until = NULL
+                """UPDATE run_rows SET checked_with = ?, held_until = NULL, compared = 1
                 WHERE id = ? AND step_count = ? AND coalesce(held_until, 0) < ? RETURNING number""",
                 (key, run_id, step_count, time.time()),
             ).fetchall():
@@ -161,6 +168,9 @@ class Store:
                 f"""DELETE FROM content WHERE key IN (
                     SELECT key FROM content_uses WHERE run IN {gone}
                     EXCEPT SELECT key FROM content_uses WHERE run NOT IN {gone})"""
+            )
+            connection.execute(
+                f"DELETE FROM write_rows WHERE run_id IN (SELECT id FROM run_rows WHERE number IN {gone})"
             )
             for table, column in (("content_uses", "run"), ("dismissals", "run"), ("run_rows", "number")):
                 connection.execute(f"DELETE FROM {table} WHERE {column} IN {gone}")

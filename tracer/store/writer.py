@@ -40,6 +40,8 @@ class Batch:
     """By key; `None` removes one."""
     whole: bool
     """It starts at the run's first step, and replaces whatever is stored."""
+    tools: str | None
+    """In a whole batch: the key of the run's first tool definitions."""
 
 
 def pack(
@@ -78,6 +80,7 @@ def pack(
         content=packer.content,
         findings={finding.key: finding for finding in run.findings} if findings is None else findings,
         whole=since.steps == 0,
+        tools=packer.first_tools,
     )
 
 
@@ -91,6 +94,15 @@ def write(connection: sqlite3.Connection, batch: Batch) -> None:
     ).fetchone()
     if batch.whole:
         clear(connection, number)
+        connection.execute(
+            """UPDATE run_rows AS r SET tools = :tools, compared = 0, drifted_from = (
+                SELECT iif(earlier.tools != :tools, earlier.id, NULL) FROM run_rows earlier
+                WHERE earlier.name = r.name AND earlier.number < r.number AND earlier.side = r.side
+                    AND (earlier.parent IS NULL) = (r.parent IS NULL)
+                ORDER BY earlier.number DESC LIMIT 1
+            ) WHERE number = :number""",
+            {"tools": batch.tools, "number": number},
+        )
     for table, columns, rows in (
         ("step_rows", STEP, batch.steps),
         ("message_rows", ("body",), batch.messages),
