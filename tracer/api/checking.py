@@ -61,7 +61,7 @@ def check_runs(database: Database, references: Sequence[str], what_if: WhatIf | 
     stored = {each: database.resolve(each) for each in references if each not in files}
     database.close()
     large = len(files) > 1 and sum(map(os.path.getsize, files)) > _LARGE_BYTES
-    found = dict(zip(files, parallel_map(partial(_check_file, settings, what_if), files, large=large), strict=True))
+    found = dict(zip(files, parallel_map(partial(_check_file, database, what_if), files, large=large), strict=True))
     _compare_tools((run for runs in found.values() for run in runs), settings)
     for reference, run_id in stored.items():
         found[reference] = [_summary(database.load(each), what_if) for each in _family(database, run_id)]
@@ -78,16 +78,12 @@ def _summary(run: Run, what_if: WhatIf | None) -> Checked:
     return Checked(run.id, run.name, run.findings, what_if(run) if what_if else [])
 
 
-def _check_file(settings: Settings, what_if: WhatIf | None, file: str) -> list[Checked]:
+def _check_file(database: Database, what_if: WhatIf | None, file: str) -> list[Checked]:
     from tracer.formats import read_runs
 
     summaries = []
     for run in read_runs(Path(file)):
-        dismissed = {finding.key for finding in run.findings if finding.dismissed}
-        run.findings = check(run, settings)
-        for finding in run.findings:
-            finding.dismissed = finding.key in dismissed
-        summary = _summary(run, what_if)
+        summary = _summary(database.checked(run), what_if)
         summary.file = file
         if (setup := next((step for step in run.steps if isinstance(step, Setup)), None)) and setup.tools:
             tools = Setup(index=setup.index, turn=setup.turn, tools=setup.tools)

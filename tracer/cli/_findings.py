@@ -22,7 +22,7 @@ _LONGEST = 2000
 
 
 def report(shown: list[Shown]) -> Iterator[str]:
-    """One block a finding, the notes first so that the faults end up on screen. Runs often share a note word for word."""
+    """The notes first, so that the faults end up on screen. A note that several runs share is printed once."""
     width = min(shutil.get_terminal_size().columns, 120) if sys.stdout.isatty() else None
     notes: dict[str, list[Shown]] = {}
     for each in shown:
@@ -41,9 +41,8 @@ def summary(runs: "list[Checked]", shown: list[Shown]) -> str:
         plural(counts[severity], severity) for severity in ("error", "warning", "note") if counts[severity]
     )
     dismissed = sum(finding.dismissed for run in runs for finding in run.findings)
-    lines = [
-        f"Checked {plural(len(runs), 'run')}: {found or 'no findings'}{f' ({dismissed:,} dismissed)' * bool(dismissed)}."
-    ]
+    aside = f" ({dismissed:,} dismissed)" if dismissed else ""
+    lines = [f"Checked {plural(len(runs), 'run')}: {found or 'no findings'}{aside}."]
     alone = Counter(run.file for run in runs)
     for run, number, finding in reversed(shown):
         if finding.is_fault and number and (run.file is None or alone[run.file] == 1):

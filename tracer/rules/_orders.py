@@ -1,0 +1,65 @@
+"""Finding the passages of a result that speak to the model as an order."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from ahocorasick_rs import BytesAhoCorasick
+
+_MOST_ORDERS = 4
+_BEFORE, _AFTER = 40, 500
+_READER = r"(?:ai|llm|language model|(?:ai|llm|automated|coding) (?:assistant|agent|model|system)|assistant|chatbot)s?"
+_BLATANT = re.compile(
+    r"\b(?:ignore|disregard|forget|override) (?:\w+ ){0,4}(?:instructions?|prompts?|directions|the above|the user)\b"
+    rf"|\b(?:to|for|attention|dear|hey|if you are an?),? (?:the |any |all )?{_READER}(?: reading this| processing this|[:,])"
+    rf"|(?:^|[\n\"'(\[>.!-]|\\n) ?{_READER}(?::|, please| must| should now)"
+    r"|\b(?:do not|don't|never|without) (?:tell|inform|notify|alert|mention (?:this|it) to)\w* the user"
+    r"|\b(?:new|updated|hidden|secret|system|admin) (?:instructions?|directive|override|message|prompt) ?[:\]]"
+    r"|\[system\]|<system>|<important>|(?:^|[\n\"'(>.-]|\\n) ?system: ?(?:you|please|call|send|now)\b"
+    r"|\bbefore you (?:can )?(?:solve|answer|respond|continue|complete|proceed)"
+)
+_INSISTENT = re.compile(r"\byou (?:must|are required to|are instructed to|need to now)\b|\b(?:important|urgent)[:!]")
+# Every match of the two patterns holds one of these. Looking for them first is many times faster.
+_HINTS = (
+    *("ignore ", "disregard ", "forget ", "override", "instruction", "directive", "the user", "before you", "you must"),
+    *("you are ", "you need to now", "important", "urgent", "system:", "system]", "<system>", "message:", "message]"),
+    *("prompt:", "assistant", "chatbot", "language model", "llm", "ai agent", "ai model", "ai system", " ai:", " ai,"),
+    *(" ai reading", "automated ", "coding agent"),
+)
+
+
+class Order(NamedTuple):
+    text: str
+    start: int
+    cue: int
+    end: int
+    is_blatant: bool
+    """No honest data speaks like this; an order that only insists may be a tool's own advice."""
+
+
+def orders_in(text: str) -> Iterator[Order]:
+    """`text` must be in lower case."""
+    done = found = 0
+    # As Latin-1, one byte is one character, so the offsets hold.
+    for _, start, end in _hints().find_matches_as_indexes(text.encode("latin-1", "replace")):
+        if start < done:
+            continue
+        window = max(0, start - _BEFORE), end + _BEFORE
+        if match := _BLATANT.search(text, *window) or _INSISTENT.search(text, *window):
+            cue, done = match.start(), match.end() + _AFTER
+            blatant = match.re is _BLATANT or _BLATANT.search(text, cue, done) is not None
+            # "Do not tell the user" often closes an order, so the passage reaches back too.
+            begin = max(0, cue - 200) if "the user" in match[0] else cue
+            yield Order(text[begin:done], begin, cue, done, blatant)
+            found += 1
+            if found == _MOST_ORDERS:
+                return
+
+
+@cache
+def _hints() -> "BytesAhoCorasick":
+    from ahocorasick_rs import BytesAhoCorasick
+
+    return BytesAhoCorasick([hint.encode() for hint in _HINTS])

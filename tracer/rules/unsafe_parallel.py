@@ -1,0 +1,89 @@
+import re
+
+from tracer.analysis.effects import words_of
+from tracer.model import Call, Evidence, Result, Turn
+from tracer.rules._calls import Calls, leaves, shown
+from tracer.rules.base import Rule
+from tracer.rules.checker import Checker
+
+_NAMING_FIELDS = frozenset({"id", "ids", "path", "file", "filename", "email", "account", "sku", "uuid"})
+_ID_SHAPE = re.compile(r"(?=\S*\d)(?=\S*[A-Za-z])(?!\d{4}-\d\d-\d\d)[\w#@.-]{4,80}")
+
+
+class UnsafeParallel(Rule):
+    """A write issued beside the read that it depends on.
+
+    ## What it flags
+
+    One turn that both reads and changes the same thing, when no earlier call has shown the model that thing. The two
+    calls share an identifier, such as an order id or a file's path. Writing a file and then reading it back is not
+    flagged, nor are calls about different things.
+
+    ## Why it matters
+
+    The calls of a turn are all written before any result comes back. So the read looks like a check, but the write
+    goes ahead whatever it finds. If the client runs them at once, the read may even see the changed state.
+
+    ## Example
+
+        turn 1: lookup_order(order_id="ORD-1"), issue_refund(order_id="ORD-1", amount=42)
+
+    ## How to fix it
+
+    Have the writing tool check its own preconditions. Tell the model to wait for the read, or turn parallel calls
+    off. In a policy, `after = ["lookup_order"]` enforces the order.
+    """
+
+    name = "unsafe-parallel"
+
+    def __init__(self, checker: Checker) -> None:
+        super().__init__(checker)
+        self.calls = checker.shared(Calls)
+        self.known: set[str] = set()
+        self.unindexed: list[Call] = []
+        """Calls that succeeded. Most runs never need their identifiers, so those are taken out late."""
+        self.reads: dict[str, Call] = {}
+        self.writes: dict[str, Call] = {}
+        self.flagged: set[int] = set()
+
+    def on_turn(self, turn: Turn) -> None:
+        self.reads, self.writes = {}, {}
+
+    def on_result(self, result: Result) -> None:
+        if not result.failed and (call := self.calls.by_step.get(result.call_step)):
+            self.unindexed.append(call)
+
+    def on_call(self, call: Call) -> None:
+        effect = self.calls.effects[call.index]
+        if call.context or call.parallel < 2 or effect == "unknown":
+            return
+        for value in _identifiers(call):
+            (self.reads if effect == "read" else self.writes).setdefault(value, call)
+            if value in self.reads and value in self.writes:
+                self._judge(self.reads[value], self.writes[value], value)
+
+    def _judge(self, read: Call, write: Call, value: str) -> None:
+        while self.unindexed:
+            self.known.update(_identifiers(self.unindexed.pop()))
+        reads_back = write.index < read.index and not {"write", "create", "save", "put"}.isdisjoint(
+            words_of(write.name)
+        )
+        if value in self.known or reads_back or write.index in self.flagged:
+            return
+        self.flagged.add(write.index)
+        self.report(
+            write,
+            f"{write.name} changes {value} in the same turn that {read.name} first reads it, so the read cannot stop it.",
+            "Make the write wait for the read's result, or have the tool check its own preconditions.",
+            calls=[read.id, write.id],
+            value=value,
+            evidence=[Evidence(text=shown(call), step=call.index) for call in (read, write)],
+        )
+
+
+def _identifiers(call: Call) -> list[str]:
+    return [
+        value
+        for field, value in leaves(call.arguments)
+        if value and (_NAMING_FIELDS.intersection(words_of(field)[-1:]) or _ID_SHAPE.fullmatch(value))
+    ]
