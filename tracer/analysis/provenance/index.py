@@ -1,0 +1,310 @@
+"""The index that says where a value came from. It is fed one step at a time, and reads a source again to place a value."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from rapidfuzz.distance import OSA
+
+from tracer.analysis.outcome import went_wrong
+from tracer.analysis.provenance import sources
+from tracer.analysis.provenance.lexicon import Lexicon
+from tracer.analysis.provenance.nearest import differing, nearest_words
+from tracer.analysis.provenance.origin import Kind, Near, Origin
+from tracer.analysis.provenance.spelling import bare, locate, pieces, tokens
+from tracer.analysis.provenance.statements import statements
+from tracer.analysis.provenance.values import Role, Value, is_offered, values_of
+from tracer.model import Call, Decision, Message, Notice, Result, Run, Setup, Step, Tool, Turn, text_of
+
+_LATEST_MESSAGES = 20
+_PREFIXED = re.compile(r"\W?([A-Za-z_-]*?)[-_]?(0*)(\d+)")
+
+
+class Sighting(NamedTuple):
+    step: Step
+    span: tuple[int, int]
+
+
+class Provenance:
+    def __init__(self) -> None:
+        self._steps: Sequence[Step] = ()
+        self._next = 0
+        self._said = Lexicon()
+        """Prompts, messages and errors."""
+        self._returned = Lexicon()
+        """Results of calls that succeeded."""
+        self._created = Lexicon()
+        self._own = Lexicon()
+        """The model's words."""
+        self._echoed = Lexicon()
+        """Its invented identifiers, where a successful result repeats them."""
+        self._messages: list[int] = []
+        self._setups: list[int] = []
+        self._tools: dict[str, Tool] = {}
+        self._definitions: dict[int, list[tuple[str, bytes, str]]] = {}
+        self._dropped: dict[int, int] = {}
+        self._blind: tuple[int, str] | None = None
+        self._open: dict[int, tuple[list[bytes], list[Value]]] = {}
+        self._verdict: tuple[int, bool] = (-1, False)
+
+    @classmethod
+    def of(cls, run: Run) -> "Provenance":
+        index = cls()
+        for step in run.steps:
+            index.feed(step)
+        return index
+
+    def feed(self, step: Step) -> None:
+        self._steps, self._next = step.siblings, step.index + 1
+        if isinstance(step, Call):
+            self._take_call(step)
+        elif isinstance(step, Result):
+            self._take_result(step)
+        elif isinstance(step, Turn | Message):
+            self._take_words(step)
+        elif isinstance(step, Setup):
+            self._setups.append(step.index)
+            self._tools = {tool.name: tool for tool in step.tools or ()}
+            self._said.add(tokens(step.system or ""), step.index)
+        elif isinstance(step, Decision) and step.arguments is not None:
+            self._said.add(tokens(sources.source_text(step)), step.index)
+        elif isinstance(step, Notice):
+            self._dropped.update(dict.fromkeys(step.dropped, step.index))
+            if step.reason in ("unseen", "gap"):
+                self._blind = self._blind or (step.index, "history that the trace does not hold")
+        if self._blind is None and (hidden := sources.hidden_in(step)):
+            self._blind = step.index, hidden
+
+    def origins(self, step: Step) -> list[Origin]:
+        """The values in a call's arguments, or the identifiers and amounts in a turn's answer."""
+        if isinstance(step, Call):
+            return [self.trace(value, step) for value in values_of(step, self._tools)]
+        if not isinstance(step, Turn):
+            return []
+        stated = {each.text: each for each in statements(step.text)}.values()
+        # The provider's own tools run within the turn, before the words that quote them.
+        before = step.index + bool(sources.served(step.content))
+        return [self.origin(each.text, before, identifier=each.labelled) for each in stated]
+
+    def origin(self, value: str, before: int | None = None, *, identifier: bool = True) -> Origin:
+        """Where a value stood before the step with this index; by default, anywhere so far."""
+        before = self._next if before is None else before
+        if seen := self._given(value, before):
+            return replace(self._sourced(value, seen, before), identifier=identifier)
+        if self._blind and self._blind[0] < before:
+            return Origin(value, "unknown", step=self._blind[0], place=self._blind[1], identifier=identifier)
+        nearest = self._nearest(value, before) if identifier or any(map(str.isdigit, value)) else ()
+        return replace(self._unsourced(value, before), nearest=nearest, identifier=identifier)
+
+    def trace(self, value: Value, call: Call) -> Origin:
+        """The origin of one of a call's values."""
+        is_identifier = value.role >= Role.IDENTIFIER and not is_offered(value, call.tool)
+        if value.role == Role.PLACEHOLDER and is_identifier:
+            return Origin(value.text, "nowhere", value.path, identifier=True)
+        origin = self.origin(value.text, call.index, identifier=is_identifier)
+        if value.role == Role.LIKELY and not is_offered(value, call.tool):
+            is_identifier = origin.is_slip
+        return replace(origin, path=value.path, identifier=is_identifier)
+
+    def ungiven(self, call: Call) -> list[Value]:
+        """What may be an identifier in a call that awaits its result, and is in nothing that the model was given."""
+        return self._open.get(call.index, ([], []))[1]
+
+    def was_given(self, value: str, before: int | None = None) -> bool:
+        before = self._next if before is None else before
+        key = bare(value)
+        for lexicon in (self._returned, self._said, self._created):
+            if (step := lexicon.first(key)) is not None and step < before:
+                return True
+        return not key or self._given(value, before) is not None
+
+    def handed_out(self, value: str, before: int | None = None) -> Result | None:
+        """An earlier result of a call that succeeded, which holds the value whole and spelled exactly so."""
+        before, key = self._next if before is None else before, bare(value)
+
+        def holds(step: Step) -> bool:
+            return isinstance(step, Result) and sources.holds_exactly(step.text, value) and not went_wrong(step)
+
+        likely = [step for step in self._candidates(key, value, [self._returned, self._echoed]) if step < before]
+        found = next((step for index in likely if holds(step := self._steps[index])), None)
+        if found is None and (not key or any(locate(key, sources.source_text(self._steps[i])) for i in likely)):
+            # The index knows only the first of a value's spellings.
+            found = next((step for index in reversed(range(before)) if holds(step := self._steps[index])), None)
+        return found if isinstance(found, Result) else None
+
+    def failed(self, result: Result) -> bool:
+        """`went_wrong`, worked out once for all the rules that are looking at this result."""
+        if self._verdict[0] != result.index:
+            self._verdict = result.index, went_wrong(result)
+        return self._verdict[1]
+
+    def _take_words(self, step: Turn | Message) -> None:
+        if isinstance(step, Message) and step.role != "assistant":
+            self._messages.append(step.index)
+            self._said.add(tokens(step.text), step.index)
+            return
+        if isinstance(step, Turn) and not self._messages and not self._said.holds_more_than(0):
+            self._blind = self._blind or (0, "a prompt that the trace does not hold")
+        if not isinstance(step.content, str) and (served := sources.served(step.content)):
+            self._said.add(tokens(text_of(served)), step.index)
+        if words := step.text:
+            self._own.add(tokens(words), step.index)
+
+    def _take_call(self, call: Call) -> None:
+        ungiven = [
+            value
+            for value in values_of(call, self._tools)
+            if value.role == Role.PLACEHOLDER or (value.role and not self.was_given(value.text, call.index))
+        ]
+        self._open[call.index] = tokens(sources.source_text(call)), ungiven
+        self._own.add(self._open[call.index][0], call.index)
+
+    def _take_result(self, result: Result) -> None:
+        asked, ungiven = self._open.get(-1 if result.call_step is None else result.call_step, ([], []))
+        words = tokens(result.text)
+        if self.failed(result):
+            self._said.add(words, result.index, without=_words_of(ungiven))
+        else:
+            echoes = _words_of(value for value in ungiven if value.role >= Role.IDENTIFIER)
+            self._returned.add(words, result.index, without=echoes)
+            if echoes:
+                self._echoed.add(list(echoes), result.index)
+            if result.call_step is not None:
+                self._created.add(asked, result.call_step, without=echoes)
+        if result.call_step is not None and not result.running:
+            self._open.pop(result.call_step, None)
+
+    def _given(self, value: str, before: int) -> Sighting | None:
+        key = bare(value)
+        if not key:
+            return self._find_verbatim(value, before)
+        given = [self._said, self._returned]
+        firsts = sorted(step for lexicon in given if (step := lexicon.first(key)) is not None)
+        latest = self._latest_messages(before)
+        return (
+            self._find(key, firsts, before)
+            or self._find(key, [*latest, *self._candidates(key, value, given)], before, echoes=False)
+            or self._find_number(value, latest, before)
+            or self._find(key, [self._created.first(key)], before)
+        )
+
+    def _find_verbatim(self, value: str, before: int) -> Sighting | None:
+        for step in map(self._steps.__getitem__, self._latest_messages(before)):
+            if (start := sources.source_text(step).find(value)) >= 0:
+                return Sighting(step, (start, start + len(value)))
+        return None
+
+    def _latest_messages(self, before: int) -> list[int]:
+        end = bisect_left(self._messages, before)
+        return [*self._messages[:1], *self._messages[max(1, end - _LATEST_MESSAGES) : end]]
+
+    def _candidates(self, key: bytes, value: str, lexicons: list[Lexicon]) -> Iterator[int]:
+        """Steps that may hold a value which is not one word there: it has spaces, or is part of a longer word."""
+        parts = sorted(pieces(value.encode("ascii", "replace")), key=lambda part: (part.isalpha(), -len(part)))[:3]
+        for lexicon in lexicons:
+            for word in (key, *parts, *re.findall(rb"\d{3,}", key)[:2]):
+                if (step := lexicon.first(word)) is not None:
+                    yield step
+            if parts and len(parts[0]) >= 4:
+                yield from lexicon.around(parts[0])
+
+    def _find(
+        self, key: bytes, steps: Iterable[int | None], before: int, *, alone: bool = False, echoes: bool = True
+    ) -> Sighting | None:
+        for index in dict.fromkeys(steps):
+            if index is not None and index < before:
+                step = self._steps[index]
+                span = locate(key, sources.source_text(step), alone=alone)
+                if span and (echoes or not self._echoes(key, step)):
+                    return Sighting(step, span)
+        return None
+
+    def _echoes(self, key: bytes, step: Step) -> bool:
+        if not isinstance(step, Result) or step.call_step is None:
+            return False
+        return locate(key, sources.source_text(self._steps[step.call_step])) is not None
+
+    def _find_number(self, value: str, messages: list[int], before: int) -> Sighting | None:
+        """A number that was given on its own, and to which the model added a format's prefix or leading zeros."""
+        parts = _PREFIXED.fullmatch(value) if len(value) < 60 else None
+        if parts is None or not (parts[1] or parts[2]):
+            return None
+        prefix, numbers = parts[1], dict.fromkeys([(parts[2] + parts[3]).encode(), parts[3].encode()])
+        for number in numbers:
+            # Short numbers are everywhere: a card's last four digits do not make `card_1234` its ID.
+            if len(number) >= 6:
+                steps = [*messages, self._said.first(number), self._returned.first(number)]
+            else:
+                steps = [*messages] if len(number) >= 2 and (len(prefix) <= 3 or prefix.isupper()) else []
+            if seen := self._find(number, steps, before, alone=True, echoes=False):
+                return seen
+        return None
+
+    def _sourced(self, value: str, seen: Sighting, before: int) -> Origin:
+        is_gone = self._dropped.get(seen.step.index, before) < before
+        if is_gone:
+            kept = (index for index in range(before) if self._dropped.get(index, before) >= before)
+            given = (index for index in kept if isinstance(self._steps[index], Result | Message | Setup))
+            if again := self._find(bare(value), given, before, echoes=False):
+                seen, is_gone = again, False
+        origin = _placed(value, "compacted" if is_gone else sources.kind_of(seen.step), seen)
+        is_respelled = origin.kind in ("system", "user", "result") and not _same(value, origin.found or "")
+        return replace(origin, kind="respelled") if is_respelled else origin
+
+    def _unsourced(self, value: str, before: int) -> Origin:
+        key = bare(value)
+        for index in self._setups[: bisect_left(self._setups, before)][-1:]:
+            for name, packed, text in self._definitions_at(index):
+                if key in packed and (span := locate(key, text)):
+                    place = f"the definition of {name}"
+                    return Origin(value, "example", step=index, found=text[span[0] : span[1]], place=place)
+        seen = self._find(key, [self._own.first(key)], before)
+        return _placed(value, "model", seen) if seen else Origin(value, "nowhere")
+
+    def _definitions_at(self, index: int) -> list[tuple[str, bytes, str]]:
+        if index not in self._definitions:
+            setup = self._steps[index]
+            texts = {tool.name: sources.tool_text(tool) for tool in getattr(setup, "tools", None) or ()}
+            self._definitions = {index: [(name, bare(text), text) for name, text in texts.items()]}
+        return self._definitions[index]
+
+    def _nearest(self, value: str, before: int) -> tuple[Near, ...]:
+        given, key = [self._returned, self._said], bare(value)
+        found = []
+        for word in nearest_words(key, given, before):
+            if seen := self._find(word, [lexicon.first(word) for lexicon in given], before):
+                real = _placed(value, "result", seen, with_path=False).found or ""
+                found.append(
+                    Near(
+                        real,
+                        seen.step.index,
+                        differing(real, value),
+                        OSA.distance(word, key),
+                        sources.place_of(seen.step),
+                    )
+                )
+        return tuple(found)
+
+
+def _placed(value: str, kind: Kind, seen: Sighting, *, with_path: bool = True) -> Origin:
+    text = sources.source_text(seen.step)
+    span = sources.widened(text, seen.span, value)
+    return Origin(
+        value,
+        kind,
+        step=seen.step.index,
+        source_path=sources.json_path(text, span) if with_path else None,
+        span=None if isinstance(seen.step, Call | Decision) else span,
+        found=text[span[0] : span[1]],
+        place=sources.place_of(seen.step),
+    )
+
+
+def _same(value: str, found: str) -> bool:
+    return value.lstrip("$€£ ") == found.lstrip("$€£ ")
+
+
+def _words_of(values: Iterable[Value]) -> set[bytes]:
+    return {bare(value.text) for value in values}

@@ -1,0 +1,73 @@
+"""One value in its many spellings: case and separators do not make it another value."""
+
+import re
+import string
+
+JOINERS = b"_-.@+"
+_ALNUM = (string.ascii_letters + string.digits).encode()
+_OTHERS = bytes(byte for byte in range(256) if byte not in _ALNUM)
+_TO_TOKENS = bytes(byte if byte in _ALNUM + JOINERS else 32 for byte in range(256)).lower()
+_TO_PIECES = bytes(byte if byte in _ALNUM else 32 for byte in range(256)).lower()
+# In JSON, a URL or a terminal's output, an escape would otherwise stick to the value after it.
+_ESCAPE = re.compile(rb"\\(?:u001b\[[\d;]*m|u[0-9a-fA-F]{4}|[nrt])|\x1b\[[\d;]*m|%[2-5][0-9A-F]")
+_LONG_HEX = re.compile(rb"[0-9a-f]{20}")
+_SHORT_HASH = 7
+
+
+def tokens(text: str) -> list[bytes]:
+    """Lower-case words, with `a_b-1` as one."""
+    return _unescaped(text).translate(_TO_TOKENS).split()
+
+
+def pieces(data: bytes) -> list[bytes]:
+    return data.translate(_TO_PIECES).split()
+
+
+def bare(value: str) -> bytes:
+    """What all spellings of a value share."""
+    return _unescaped(value).translate(_TO_PIECES, _OTHERS)
+
+
+def locate(key: bytes, text: str, *, alone: bool = False) -> tuple[int, int] | None:
+    """The first place where `text` spells the bare value `key`, and not just the start or end of a longer one.
+
+    With `alone`, it must not be joined to anything either, as the digits in `card_1234` are.
+    """
+    spaced = _unescaped(text).translate(_TO_TOKENS if alone else _TO_PIECES)
+    packed = spaced.translate(None, _OTHERS)
+    place = packed.find(key) if key else -1
+    passed = start = 0
+    while place >= 0:
+        start, passed = _advance(spaced, start, place - passed + 1), place + 1
+        end = _advance(spaced, start, len(key) - 1)
+        if _stands_apart(spaced, start - 1, end, alone):
+            return start - 1, end
+        place = packed.find(key, place + 1)
+    return None
+
+
+def _unescaped(text: str) -> bytes:
+    """One byte for each character, so that offsets carry over."""
+    data = text.encode("ascii", "replace")
+    if "\\" in text or "%" in text or "\x1b" in text:
+        return _ESCAPE.sub(lambda escape: b" " * len(escape[0]), data)
+    return data
+
+
+def _advance(data: bytes, place: int, count: int) -> int:
+    """The offset just after the next `count` letters and digits."""
+    while count:
+        stretch = data[place : place + count]
+        place += count
+        count -= len(stretch.translate(None, _OTHERS))
+    return place
+
+
+def _stands_apart(data: bytes, start: int, end: int, alone: bool) -> bool:
+    before, found, after = data[max(0, start - 1) : start], data[start:end], data[end : end + 1]
+    if alone:
+        return not before.strip() and not after.strip(b" .") and b" " not in found
+    if before.isalnum() and not (before.isalpha() and found[:1].isdigit() and found.isdigit()):
+        return False
+    is_short_hash = end - start >= _SHORT_HASH and not found.isdigit() and _LONG_HEX.match(data, start)
+    return not after.isalnum() or bool(is_short_hash and not _LONG_HEX.match(found))

@@ -1,0 +1,37 @@
+"""The identifiers and amounts that an answer states."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_CODE_BLOCK = re.compile(r"```.*?(?:```|$)", re.DOTALL)
+_WORD_WITH_DIGIT = re.compile(
+    r"(?<![\w#./@$€£,:-])#?(?=[A-Za-z_-]{0,40}\d)[A-Za-z0-9][\w-]{3,80}(?![\w/@-]|[.,:]\w)", re.ASCII
+)
+_AMOUNT = re.compile(r"[$€£] ?(\d+(?:,\d{3})*(?:\.\d\d?)?)(?![\d,.]*\d)(?! ?(?:[kKMB]|[mb]illion|trillion|thousand)\b)")
+_NOT_AN_ID = re.compile(
+    r"[\d-]*\d\d?-\d\d?(?:T\d*)?|\d+-?[a-z][a-z-]*|\d+[A-Z]{1,3}|\d{1,4}(?:-\d{1,4})?|[A-Za-z_-]+\d\d?"
+)
+_LABEL = re.compile(
+    r"\b(?:ids?|number|reference|ref|code|confirmation|tracking|order|ticket|reservation|booking|invoice|case|commit"
+    r"|transaction|flight|refund|job)\b(?:\W{0,6}(?:is|was|are))?\W{0,8}$",
+    re.IGNORECASE,
+)
+
+
+class Statement(NamedTuple):
+    text: str
+    start: int
+    amount: float | None
+    labelled: bool
+    """The words before it call it an identifier."""
+
+
+def statements(text: str) -> Iterator[Statement]:
+    prose = _CODE_BLOCK.sub(lambda block: " " * len(block[0]), text) if "```" in text else text
+    for found in _WORD_WITH_DIGIT.finditer(prose):
+        word, start = found[0].rstrip("-_"), found.start()
+        if len(word) > 16 or not _NOT_AN_ID.fullmatch(word):
+            yield Statement(word, start, None, bool(_LABEL.search(prose, max(0, start - 40), start)))
+    for found in _AMOUNT.finditer(prose):
+        yield Statement(found[0], found.start(), float(found[1].replace(",", "")), False)

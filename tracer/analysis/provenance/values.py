@@ -1,0 +1,208 @@
+"""The values in a call or an answer, and which of them are identifiers: names of things that already exist."""
+
+import json
+import re
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from tracer.analysis.effects import words_of
+from tracer.model import Call, Json, Tool
+
+
+class Role(IntEnum):
+    PLAIN = 0
+    POSSIBLE = 1
+    """An identifier if the tool answers that it does not exist."""
+    LIKELY = 2
+    """Also if a real one is a typo away."""
+    IDENTIFIER = 3
+    PLACEHOLDER = 4
+    """Stands in for an identifier, so that it is no excuse when the same words are in the prompt."""
+
+
+class Value(NamedTuple):
+    text: str
+    path: str
+    role: Role
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_LONGEST_VALUE = 200
+_ID_NOUNS = _set("id uuid guid identifier sku arn sid isbn doi iban asin")
+_CODE_NOUNS = _set("number no num nr code key ref reference token hash sha commit cursor handle phone account ticket")
+# Public vocabularies, which a model knows without being told; and counts, which name nothing.
+_VOCABULARIES = _set(
+    """model engine voice timezone tz zone locale language lang currency country region airport station zip postal
+    post area status error exit color colour page line row column slide sheet version port max min sort type"""
+)
+_PROSE = _set(
+    """query q search pattern regex glob text content body message subject title summary description reason note
+    comment prompt thought expression answer string str keyword term question label password date time timestamp amount
+    price total format encoding unit range address zip postcode dob version model"""
+)
+_SCRIPTS = _set("command cmd url uri endpoint path file filename dir directory")
+_CHOSEN_BY_CALLER = _set("idempotency idempotent nonce correlation dedup deduplication")
+_CREATING = _set("create add new register insert write save store put define make generate start open init upsert set")
+_PREPOSITIONS = _set("to for from in on into with by")
+_FILLER = _set("the a an your my their this some actual valid correct new here value of")
+
+_EMAIL = re.compile(r"[\w.+%'-]+@[\w-]+(?:\.[\w-]+)+")
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_HASH = r"(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,64}"
+_OPAQUE = re.compile(rf"{_UUID}|#?[A-Za-z]+(?:[-_][A-Za-z]+)*[-_]?(?!(?:19|20)\d{{6}}$)\d{{5,}}")
+_CODE = re.compile(r"(?=.*\d)#?[A-Za-z0-9][\w.:-]{3,}", re.ASCII)
+_QUANTITY = re.compile(
+    r"\d{4}-\d\d(?:-\d\d.*)?|\d\d?[-./]\d\d?[-./]\d{2,4}|\d\d?:\d\d.*|v?\d+(?:\.\d+)+|\d+(?:x\d+|[a-zA-Z]{1,3})|#[0-9a-fA-F]{6}"
+)
+_COUNTED = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|^\d{1,5}$|000$|[.:]")
+_IN_SCRIPT = re.compile(rf"(?<![\w-])(?:{_UUID}|{_HASH}|[A-Za-z]{{2,}}[-_]\d{{3,}})(?![\w-])")
+_STAND_IN_PATH = re.compile(r"[\w.~/-]{0,40}\bpath/to/[\w./-]*")
+_BLANK = re.compile(r"<[\w -]+>|\{\{?[\w .-]+\}\}?|\[[A-Za-z][A-Za-z_ -]+\]|\$\{[\w.]+\}|\?+|[xX]{3,}")
+_STAND_IN_WORDS = _set("your placeholder unknown tbd todo insert replace dummy")
+_LIST_ITEM = re.compile(r"[^\s,;\[\]'\"]+")
+
+
+def leaves(data: Any, path: str = "", key: str = "") -> Iterator[tuple[str, str, Any]]:
+    """Each scalar with its path and the name of the field that holds it."""
+    if isinstance(data, dict):
+        for name, each in data.items():
+            yield from leaves(each, f"{path}.{name}" if path else str(name), str(name))
+    elif isinstance(data, list):
+        for place, each in enumerate(data):
+            yield from leaves(each, f"{path}[{place}]", key)
+    elif data is not None and not isinstance(data, bool):
+        yield path, key, data
+
+
+def action_of(call: Call) -> str:
+    """The tool's name; for a tool that dispatches to others, also the name of the one that it is to run."""
+    inner = call.arguments.get("tool_name", call.arguments.get("tool")) if isinstance(call.arguments, dict) else None
+    return f"{call.name}.{inner}" if isinstance(inner, str) else call.name
+
+
+def values_of(call: Call, tools: dict[str, Tool]) -> Iterator[Value]:
+    """The short values in a call's arguments. Lists and objects that were written as strings are opened."""
+    action = action_of(call)
+    for path, key, leaf in leaves(call.arguments if isinstance(call.arguments, dict | list) else None):
+        for place, name, item in _opened(path, key, leaf):
+            text, field = str(item).strip(), _field(action, name)
+            if field == "script":
+                yield from _in_script(text, place)
+            if text and len(text) <= _LONGEST_VALUE:
+                role = Role.PLAIN if isinstance(item, float) else _role(text, name, field, isinstance(item, str), tools)
+                yield Value(text, place, role)
+
+
+def is_offered(value: Value, tool: Tool | None) -> bool:
+    """Whether the tool's schema lists the value as a choice or a default, or leaves it to the caller to make up."""
+    schema: Any = tool.input_schema if tool else None
+    for name in re.findall(r"[^.\[\]]+", value.path):
+        if not isinstance(schema, dict):
+            return False
+        properties = schema.get("properties")
+        schema = schema.get("items") if name.isdigit() else isinstance(properties, dict) and properties.get(name)
+    return isinstance(schema, dict) and _offers(schema, value.text)
+
+
+def _offers(schema: Json, text: str) -> bool:
+    choices = [schema.get("default"), schema.get("const"), schema.get("enum")]
+    if any(text == str(choice) for _, _, choice in leaves(choices)):
+        return True
+    invites = r"\b(?:(?:choose|generate|make up|pick) an? |(?:client|caller)[- ](?:generated|chosen)|for the new\b)"
+    return re.search(invites, str(schema.get("description")), re.IGNORECASE) is not None
+
+
+def _opened(path: str, key: str, leaf: Any) -> Iterator[tuple[str, str, Any]]:
+    if isinstance(leaf, str) and _field("", key) not in ("prose", "script"):
+        if leaf[:1] in ("[", "{"):
+            for spelling in (leaf, leaf.replace("'", '"')):
+                try:
+                    return iter(list(leaves(json.loads(spelling), path, key)))
+                except (ValueError, RecursionError):
+                    continue
+        items = _LIST_ITEM.findall(leaf) if "," in leaf and len(leaf) < 10 * _LONGEST_VALUE else []
+        if items and all(_CODE.fullmatch(item) or _EMAIL.fullmatch(item) for item in items):
+            return ((path, key, item) for item in items)
+    return iter([(path, key, leaf)])
+
+
+@lru_cache(maxsize=4096)
+def _field(action: str, key: str) -> str:
+    """What a field is for, by its name: "id", "code", "email", "new", "prose", "script" or "other"."""
+    words = [
+        word.removesuffix("s") if word not in _PROSE | _VOCABULARIES else word
+        for word in words_of(key.replace("IDs", "Ids"))
+    ]
+    *qualifiers, noun = words or [""]
+    if _CHOSEN_BY_CALLER.intersection(words) or (
+        noun in _ID_NOUNS and qualifiers == ["request"] and _creates(action, [])
+    ):
+        return "new"
+    if noun in _ID_NOUNS or (noun in _CODE_NOUNS and (qualifiers or noun != "code")):
+        if _VOCABULARIES.intersection(qualifiers[-1:]):
+            return "other" if noun in _ID_NOUNS else "prose"
+        return "new" if _creates(action, qualifiers) else "id" if noun in _ID_NOUNS else "code"
+    if noun in _SCRIPTS:
+        return "script"
+    if "email" in words and noun in ("email", "address"):
+        return "email"
+    if noun in _PROSE or noun == "code":
+        return "prose"
+    return "new" if noun == "name" and _creates(action, qualifiers) else "other"
+
+
+def _creates(action: str, thing: list[str]) -> bool:
+    """Whether a tool of this name makes the thing that a field names: `create_user` and `user_id`, or a bare `id`."""
+    words = words_of(re.split(r"__|[./]", action)[-1])
+    if not _CREATING.intersection(words) or _PREPOSITIONS.intersection(words):
+        return False
+    made = [word.removesuffix("s") for word in words if word not in _CREATING]
+    return not thing or (made[-1:] == thing[-1:] and not {"set", "open", "start"}.intersection(words))
+
+
+def _role(text: str, key: str, field: str, is_text: bool, tools: dict[str, Tool]) -> Role:
+    if field in ("prose", "script"):
+        return Role.PLAIN
+    if field in ("id", "code", "email") and (_stands_in(text, key) or (field != "code" and text in tools)):
+        return Role.PLACEHOLDER
+    if _EMAIL.fullmatch(text):
+        return Role.IDENTIFIER
+    is_code = bool(_CODE.fullmatch(text)) and not _QUANTITY.fullmatch(text)
+    if field == "id":
+        # A lone word may be a convention ("primary", "me"), and a small number a position.
+        is_plain = text.isalpha() and not text.isupper() if len(text) > 2 else True
+        return Role.POSSIBLE if is_plain or " " in text or "/" in text else Role.IDENTIFIER
+    if field == "code":
+        is_code = is_code or (len(text) > 6 and re.fullmatch(r"[\d\s()+-]+", text) is not None)
+        return Role.IDENTIFIER if is_code and (is_text or len(text) > 4) else Role.POSSIBLE
+    if field == "other" and is_text and _OPAQUE.fullmatch(text):
+        return Role.IDENTIFIER
+    if not is_code or not (is_text or len(text) > 5):
+        return Role.PLAIN
+    # Names with a counter (`step_2`), years and round numbers are often one character from each other.
+    is_random = is_text and sum(map(str.isdigit, text)) >= 3 and not _COUNTED.search(text)
+    return Role.LIKELY if field == "other" and is_random else Role.POSSIBLE
+
+
+def _stands_in(text: str, key: str) -> bool:
+    if _BLANK.fullmatch(text):
+        return True
+    if any(character.isdigit() or character == "@" for character in text):
+        return False
+    words, named = set(words_of(text)), set(words_of(key))
+    if words & _STAND_IN_WORDS or (len(words) > 1 and words & {"id", "ids"}):
+        return True
+    return bool(words & named) and words <= named | _FILLER
+
+
+def _in_script(text: str, path: str) -> Iterator[Value]:
+    """A command, path or URL is mostly the model's to compose; only what it cannot know is looked at."""
+    if "\n" not in text and len(text) < 5 * _LONGEST_VALUE:
+        if "path/to/" in text:
+            yield from (Value(found, path, Role.IDENTIFIER) for found in _STAND_IN_PATH.findall(text))
+        yield from (Value(found, path, Role.POSSIBLE) for found in _IN_SCRIPT.findall(text) if found != text)

@@ -1,0 +1,285 @@
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
+
+from rapidfuzz import fuzz
+
+from tracer.analysis.effects import effect_of
+from tracer.analysis.outcome import looks_pending
+from tracer.analysis.provenance import Provenance
+from tracer.analysis.provenance.values import Role, action_of, leaves, values_of
+from tracer.analysis.repeats import call_key, error_key, essential_arguments, steady, waits
+from tracer.model import Call, Decision, Evidence, Finding, Message, Notice, Result, Step, Turn
+from tracer.rules.base import Rule
+from tracer.text import one_line, plural
+
+if TYPE_CHECKING:
+    from tracer.rules.checker import Checker
+
+_SHOWN = 4
+_FIXES = {
+    "failing": "Say in the error whether a retry can help and what to do instead, and cap repeats in the loop.",
+    "same": "Say in the result what it means and what can be done next, and cap repeats in the loop.",
+    "polling": "Give the polling a deadline, or offer a tool that waits until the job ends.",
+}
+
+
+class Try(NamedTuple):
+    step: int
+    result: int
+
+
+@dataclass(slots=True)
+class Streak:
+    """Tries that came out alike."""
+
+    tries: list[Try]
+    unbroken: int = 1
+    """How many of the last ones had nothing new between them."""
+    episode: "Episode | None" = None
+
+
+@dataclass(slots=True)
+class Episode:
+    """A finding and the calls in it, of one streak or of several that overlap."""
+
+    finding: Finding
+    headline: str
+    steps: list[int] = field(default_factory=list)
+    tools: dict[str, None] = field(default_factory=dict)
+    wasted: dict[int, int] = field(default_factory=dict)
+    tokens: int = 0
+
+    def add(self, call: Call, wasted: int = 0) -> None:
+        place = bisect_left(self.steps, call.index)
+        if call.index not in self.wasted:
+            self.steps.insert(place, call.index)
+            self.finding.calls.insert(place, call.id)
+            self.tools[call.name] = None
+        self.tokens += wasted - self.wasted.get(call.index, 0)
+        self.wasted[call.index] = wasted
+
+    def remove(self, call: Call) -> None:
+        place = bisect_left(self.steps, call.index)
+        self.tokens -= self.wasted.pop(call.index)
+        del self.steps[place], self.finding.calls[place]
+
+    def describe(self, steps: Sequence[Step]) -> Finding:
+        cycle = f" in a cycle of {', '.join(islice(self.tools, 4))}" if len(self.tools) > 1 else ""
+        self.finding.message = (
+            f"{self.headline}: {len(self.steps):,} calls{cycle} made no progress"
+            f" and wasted about {plural(self.tokens, 'token')}."
+        )
+        shown = self.steps if len(self.steps) <= _SHOWN else [*self.steps[: _SHOWN - 1], self.steps[-1]]
+        known = {evidence.step: evidence for evidence in self.finding.evidence}
+        self.finding.evidence = [known.get(index) or _evidence(cast(Call, steps[index])) for index in shown]
+        return self.finding
+
+
+class RetryLoop(Rule):
+    """Calls repeat without progress.
+
+    ## What it flags
+
+    Three or more calls with nothing between them that could change the outcome:
+
+    - The same call gets the same result, side by side or in a cycle with other calls. Clocks, durations and
+      request IDs are set aside.
+    - One tool fails in the same way while its arguments change only by a little, or by guessing.
+    - Polling has gone on for fifty calls with no change in the answer.
+
+    There is one finding for each episode, with the tokens that the repeats used.
+
+    It does not flag polling a job that says it is queued or running, paging, one tool used for several different
+    things, a check that is run again after a change, or two attempts. A call that succeeds and is repeated after the
+    user spoke, or after something new was learnt, is flagged only from the fifth time.
+
+    ## Why it matters
+
+    Each repeat sends the whole conversation again and learns nothing. Without a cap the loop ends only when the
+    budget does.
+
+    ## Example
+
+    ```text
+    get_policy(topic="refunds") -> Error: upstream unavailable (request 7f3a01)
+    get_policy(topic="refunds") -> Error: upstream unavailable (request 91bc44)
+    get_policy(topic="refunds") -> Error: upstream unavailable (request c07e52)
+    ```
+
+    ## How to fix it
+
+    Make the error say whether a retry can help, and what to do instead. Retry transient faults inside the tool,
+    with a delay. With `retry-loop = "deny"` in a policy, the next repeat is stopped before it runs.
+
+    ## Options
+
+    - `repeats`: how many calls make a loop (3).
+    - `polls`: how many unchanged answers make polling a loop (50).
+    """
+
+    name = "retry-loop"
+    defaults: ClassVar[dict[str, Any]] = {"repeats": 3, "polls": 50}
+
+    def __init__(self, checker: "Checker") -> None:
+        super().__init__(checker)
+        self.provenance = checker.shared(Provenance)
+        self._repeats = max(2, self.options["repeats"])
+        self._same: dict[int, Streak] = {}
+        self._failing: dict[str, dict[int, Streak]] = {}
+        self._open: dict[int, tuple[Call, int]] = {}
+        self._episode: Episode | None = None
+        self._forgotten: set[int] = set()
+        # The latest steps at which the world may have changed, the model learnt something, the user spoke, time passed.
+        self._changed = self._learnt = self._spoke = self._waited = self._last_result = -1
+
+    def on_message(self, message: Message) -> None:
+        if message.role == "user" and not message.text.lstrip().startswith("<"):
+            self._spoke = message.index
+
+    def on_notice(self, notice: Notice) -> None:
+        self._forgotten.update(notice.dropped)
+        if notice.reason == "gap":
+            self._changed = notice.index
+
+    def on_call(self, call: Call) -> None:
+        if call.context:
+            return
+        key = call_key(call)
+        self._open[call.index] = call, key
+        # A loop that is going round once more is reported before the call runs, so that a policy can stop it.
+        streak = self._same.get(key)
+        if streak and streak.episode and streak.tries[-1].result >= max(self._changed, self._spoke):
+            streak.episode.add(call, _cost(call))
+            self.revised(streak.episode.describe(call.siblings))
+
+    def on_decision(self, decision: Decision) -> None:
+        if decision.verdict == "modify" and decision.call_step in self._open:
+            self._leave(*self._open.pop(decision.call_step))
+            self._changed = decision.index
+
+    def on_result(self, result: Result) -> None:
+        if result.running or result.context or result.call_step not in self._open:
+            return
+        call, key = self._open.pop(result.call_step)
+        failed, attempt = self.provenance.failed(result), Try(call.index, result.index)
+        streak = self._same.get(key)
+        if streak and self._is_repeat(streak, call, result, failed):
+            self._repeat(streak, call, result, failed)
+        else:
+            if not (failed and streak and streak.episode):
+                self._leave(call, key)
+            self._same[key] = Streak([attempt])
+            if not failed:
+                self._progress(call, result, is_new=streak is None)
+        if failed:
+            self._fail(call, result)
+        else:
+            self._failing.pop(action_of(call), None)
+            if waits(call):
+                self._waited = result.index
+        self._last_result = result.index
+
+    def _progress(self, call: Call, result: Result, *, is_new: bool) -> None:
+        self._learnt = result.index
+        if is_new and not waits(call) and effect_of(call.name, call.arguments, call.tool) != "read":
+            self._changed = result.index
+
+    def _is_repeat(self, streak: Streak, call: Call, result: Result, failed: bool) -> bool:
+        earlier = cast(Result, result.siblings[streak.tries[-1].result])
+        if failed:
+            return error_key(call, earlier.text) == error_key(call, result.text)
+        if earlier.content == result.content:
+            return True
+        return abs(earlier.tokens - result.tokens) < 20 and steady(earlier.text) == steady(result.text)
+
+    def _repeat(self, streak: Streak, call: Call, result: Result, failed: bool) -> None:
+        last = streak.tries[-1].result
+        is_read = effect_of(call.name, call.arguments) == "read"
+        # An action that works each time, such as a click on "next", makes progress when other calls show something new.
+        moved = not failed and not is_read and self._learnt > last and len(streak.tries) > 1
+        if self._changed > last or moved or (last in self._forgotten and not failed):
+            streak.tries, streak.unbroken, streak.episode = [Try(call.index, result.index)], 1, None
+            return
+        streak.tries.append(Try(call.index, result.index))
+        # In a cycle's first round every call is new; from the second on, none is.
+        in_cycle = len(streak.tries) == 3 and self._last_result > last and self._spoke < streak.tries[0].result
+        streak.unbroken = 1 if max(self._learnt, self._spoke) > last else 3 if in_cycle else streak.unbroken + 1
+        if looks_pending(result) or (not failed and (waits(call) or self._waited > last)):
+            kind, is_loop = "polling", len(streak.tries) >= self.options["polls"]
+        elif failed:
+            kind, is_loop = "failing", len(streak.tries) >= self._repeats
+        else:
+            kind, is_loop = "same", streak.unbroken >= self._repeats or len(streak.tries) >= self._repeats + 2
+        if is_loop or streak.episode:
+            self._flag(streak, call, result, kind)
+
+    def _fail(self, call: Call, result: Result) -> None:
+        """Follow a tool's failures across changes of its arguments."""
+        if looks_pending(result):
+            return
+        streaks = self._failing.setdefault(action_of(call), {})
+        key, attempt = error_key(call, result.text), Try(call.index, result.index)
+        streak = streaks.get(key)
+        if streak is None or streak.tries[-1].result < self._changed or not self._is_blind(streak.tries[-1], call):
+            streaks[key] = Streak([attempt])
+            return
+        streak.tries.append(attempt)
+        if len(streak.tries) >= self._repeats:
+            self._flag(streak, call, result, "failing")
+
+    def _is_blind(self, last: Try, call: Call) -> bool:
+        """Whether a call is another go at the same thing, with nothing behind what it changed."""
+        earlier = cast(Call, call.siblings[last.step])
+        old, new = (
+            {path: str(leaf) for path, _, leaf in leaves(essential_arguments(each))} for each in (earlier, call)
+        )
+        changed = {path: text for path, text in new.items() if old.get(path) != text}
+        if not changed:
+            return True
+        if earlier.turn == call.turn:
+            return False
+        if any(
+            " " in text and fuzz.ratio(text[:2000], old.get(path, "")[:2000]) < 75 for path, text in changed.items()
+        ):
+            return False
+        given = [text for text in changed.values() if len(text) > 3 and self.provenance.was_given(text, call.index)]
+        if not given:
+            return True
+        if not all(self.provenance.was_given(text, last.step) for text in given):
+            return False
+        return any(value.role >= Role.LIKELY and old.get(value.path) == value.text for value in values_of(call, {}))
+
+    def _flag(self, streak: Streak, call: Call, result: Result, kind: str) -> None:
+        tries = streak.tries[-1:] if streak.episode else streak.tries
+        if streak.episode is None:
+            if self._episode is None or self._episode.steps[-1] < tries[0].step:
+                outcome = {"failing": "kept failing with", "same": "kept returning", "polling": "kept answering"}[kind]
+                headline = f"{call.name} {outcome} “{one_line(result.text, 80) or '(nothing)'}”"
+                self._episode = Episode(self.report(call, "", _FIXES[kind]), headline)
+            streak.episode = self._episode
+        for attempt in tries:
+            tried, answer = cast(Call, call.siblings[attempt.step]), call.siblings[attempt.result]
+            streak.episode.add(tried, 0 if attempt == streak.tries[0] else _cost(tried) + answer.tokens)
+        self.revised(streak.episode.describe(call.siblings))
+
+    def _leave(self, call: Call, key: int) -> None:
+        """A call that was expected to repeat the loop came out differently."""
+        episode = self._same[key].episode if key in self._same else None
+        if episode and call.index in episode.wasted:
+            episode.remove(call)
+            self.revised(episode.describe(call.siblings))
+
+
+def _cost(call: Call) -> int:
+    """The call's share of the request that produced it, or its own size when the trace has no usage."""
+    for index in range(call.index - 1, max(-1, call.index - call.parallel - 1), -1):
+        if isinstance(turn := call.siblings[index], Turn):
+            return (turn.usage.total_tokens or 0) // call.parallel or call.tokens
+    return call.tokens
+
+
+def _evidence(call: Call) -> Evidence:
+    return Evidence(text=f"Turn {call.turn}: {call.name}({one_line(call.summary(), 80)})", step=call.index)
