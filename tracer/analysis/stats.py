@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -65,6 +65,20 @@ class TurnStats:
     context_tokens: float | None
     cost_usd: float | None
     model_ms: float | None
+    tool_ms: float | None
+    """From the end of the answer to the request that brought its results."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of time that the model or a tool took."""
+
+    tool: str | None
+    started_at: float
+    duration_ms: float
+    failed: bool
+    timed: bool
+    """If not, the tool took at most this long: it is the wait for the next request."""
 
 
 class Stats:
@@ -95,8 +109,7 @@ class Stats:
             SELECT s.label, coalesce(answer.failed, nullif(s.failed, 0)), answer.tokens,
                 coalesce(s.duration_ms, iif(s.parallel = 1, max(answer.at - s.at, 0) * 1000, NULL)),
                 iif(answer.failed, answer.summary, NULL)
-            FROM {_STEPS} LEFT JOIN step_rows answer ON answer.place = (r.number << {SHIFT}) + s.result_step
-            WHERE s.kind = 'call' AND NOT s.context"""
+            FROM {_ANSWERED} WHERE s.kind = 'call' AND NOT s.context"""
         by_tool: dict[str, list[tuple[Any, ...]]] = {}
         for row in self._query(query):
             by_tool.setdefault(row[0], []).append(row)
@@ -116,9 +129,28 @@ class Stats:
 
     @cached_property
     def turns(self) -> list[TurnStats]:
-        query = f"""SELECT s.turn, count(*), avg(s.context_tokens), avg(s.cost_usd), avg(s.duration_ms)
-            FROM {_STEPS} WHERE s.kind = 'turn' GROUP BY 1 ORDER BY 1"""
+        query = f"""SELECT turn, count(*), avg(context), avg(cost), avg(model_ms), avg(tool_ms) FROM (
+                SELECT s.turn, max(s.context_tokens) AS context, sum(s.cost_usd) AS cost,
+                    sum(iif(s.kind IN ('turn', 'attempt'), s.duration_ms, NULL)) AS model_ms,
+                    1000 * max(0, max(iif(s.kind = 'result', s.at, NULL)) - min(iif(s.kind = 'call', s.at, NULL)))
+                        AS tool_ms
+                FROM {_STEPS} WHERE NOT s.context GROUP BY r.number, s.turn HAVING max(s.kind = 'turn')
+            ) GROUP BY 1 ORDER BY 1"""
         return [TurnStats(*row) for row in self._query(query)]
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        query = f"""SELECT iif(s.kind = 'call', s.label, NULL), s.at,
+                coalesce(s.duration_ms, max(answer.at - s.at, 0) * 1000) AS took,
+                s.failed OR coalesce(answer.failed, 0), s.duration_ms IS NOT NULL
+            FROM {_ANSWERED} WHERE s.kind IN ('turn', 'attempt', 'call') AND NOT s.context
+                AND s.at IS NOT NULL AND took IS NOT NULL"""
+        return [Span(tool, at, took, bool(failed), bool(timed)) for tool, at, took, failed, timed in self._query(query)]
+
+    def as_json(self) -> dict[str, Any]:
+        lists = {name: list(map(asdict, getattr(self, name))) for name in ("tools", "rules", "rule_days", "turns")}
+        models = {model: asdict(totals) for model, totals in self.models.items()}
+        return {**asdict(self.totals), "statuses": self.statuses, "models": models, **lists}
 
     def _query(self, query: str) -> list[Any]:
         return self._connection.execute(f"WITH {self._chosen} {query}", self._values).fetchall()
@@ -128,6 +160,7 @@ _SUMS = f"""count(*), coalesce(sum(turn_count), 0), coalesce(sum(call_count), 0)
     {", ".join(f"sum({name})" for name in _USAGE)}, count(*) - count(cost_usd)"""
 _STEPS = f"""chosen r CROSS JOIN step_rows s
     ON s.place BETWEEN r.number << {SHIFT} AND (r.number << {SHIFT}) + {LAST_PLACE}"""
+_ANSWERED = f"{_STEPS} LEFT JOIN step_rows answer ON answer.place = (r.number << {SHIFT}) + s.result_step"
 _FINDINGS = "chosen r JOIN findings f ON f.run_id = r.id"
 
 

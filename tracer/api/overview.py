@@ -8,8 +8,9 @@ from tracer.store import RunFilter, Store
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tracer.analysis.stats import Stats
     from tracer.notebook.frames import Parameters
+    from tracer.notebook.plots import Plots
+    from tracer.notebook.summary import Summary
 
 
 class Overview:
@@ -36,11 +37,16 @@ class Overview:
         self.refresh(RunFilter())
         return sql(self.store, query, params)
 
-    def stats(self, **conditions: Any) -> "Stats":
-        """The aggregates that `tracer stats` prints."""
-        from tracer.analysis.stats import Stats
+    def stats(self, **conditions: Any) -> "Summary":
+        """The aggregates that `tracer stats` prints. Its `plot` draws them."""
+        from tracer.notebook.summary import Summary
 
-        return Stats(self.store, self._chosen(conditions))
+        return Summary(self.store, self._chosen(conditions))
+
+    @property
+    def plot(self) -> "Plots":
+        """Plots over all runs: `.tools()`, `.findings()` and `.cost()`."""
+        return self.stats().plot
 
     def _chosen(self, conditions: dict[str, Any]) -> RunFilter:
         which = RunFilter(**conditions)

@@ -1,6 +1,8 @@
 """A run as users get it: the model, plus conveniences that stand on the layers above it."""
 
-from typing import TYPE_CHECKING, Self
+import sys
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import PrivateAttr
 
@@ -11,11 +13,16 @@ from tracer.store import RunFilter, Store
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tracer.analysis.stats import Stats
+    from tracer.analysis.diff import Diff
+    from tracer.analysis.ledger import Ledger
+    from tracer.notebook.plots import Plots
+    from tracer.notebook.summary import Summary
+    from tracer.notebook.widget import Stepper
 
 
 class Run(Assertions, model.Run):
     _store: Store | None = PrivateAttr(None)
+    _stepper: Any = PrivateAttr(None)
 
     @classmethod
     def of(cls, run: model.Run, store: Store | None = None) -> Self:
@@ -24,17 +31,59 @@ class Run(Assertions, model.Run):
         made._store = store
         return made
 
+    @property
+    def stepper(self) -> "Stepper":
+        """The widget that shows this run in a notebook. `run.stepper.step` reads and sets the selected step."""
+        if self._stepper is None:
+            from tracer.notebook.extra import require
+
+            require("anywidget", "The stepper")
+            from tracer.notebook.widget import Stepper
+
+            store = self._store
+            self._stepper = Stepper(self, None if store is None else lambda: store.load(self.id))
+        stepper: Stepper = self._stepper
+        return stepper
+
+    @property
+    def plot(self) -> "Plots":
+        """`.context()`, `.cost()`, `.timeline()`, `.tools()` and `.findings()`."""
+        return self.stats().plot
+
     def frame(self, view: str) -> "pd.DataFrame":
         """A typed frame of this run's `turns`, `calls`, `decisions` or `findings`, or its one row of `runs`."""
         from tracer.notebook.frames import frame
 
         return frame(self._stored(), view, RunFilter(id=self.id))
 
-    def stats(self) -> "Stats":
+    def stats(self) -> "Summary":
         """The aggregates that `tracer stats RUN` prints."""
-        from tracer.analysis.stats import Stats
+        from tracer.notebook.summary import Summary
 
-        return Stats(self._stored(), RunFilter(id=self.id))
+        return Summary(self._stored(), RunFilter(id=self.id), self)
+
+    def ledger(self) -> "Ledger":
+        """What filled each turn's prompt, and what each result cost to carry."""
+        from tracer.analysis.ledger import ledger
+
+        return ledger(self)
+
+    def diff(self, other: model.Run) -> "Diff":
+        """Where this run and another first part, and what changed."""
+        from tracer.analysis.diff import diff
+
+        return diff(self, other)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        if find_spec("anywidget") is not None:
+            return self.stepper._repr_mimebundle_(**options)
+        from html import escape
+
+        from tracer.notebook.displays import run_html, run_text
+        from tracer.notebook.extra import install_command
+
+        advice = f"For the interactive stepper, install the notebook extra: {install_command()}"
+        return {"text/html": f"{run_html(self)}<p>{escape(advice)}</p>", "text/plain": f"{run_text(self)}\n{advice}"}
 
     def _stored(self) -> Store:
         """A run that came from a file goes into a database in memory, so that the same SQL serves it."""
@@ -45,3 +94,9 @@ class Run(Assertions, model.Run):
         store = Store(None)
         store.write([pack(self, checked_with="")])
         return store
+
+
+if (_ipython := sys.modules.get("IPython")) and (_shell := _ipython.get_ipython()):
+    from tracer.notebook.displays import register
+
+    register(_shell)

@@ -1,0 +1,74 @@
+"""Choosing a set of runs, and finding the case that each one answers."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from tracer.api.database import Database, PathLike
+from tracer.errors import TracerError
+from tracer.evaluate.cases import Case, Cases, cases_of, words
+from tracer.evaluate.report import Evaluation
+from tracer.evaluate.score import score
+from tracer.model import Message, Run, blocks_of
+from tracer.store import RunFilter
+
+CASE_TAG = "case"
+TRY_TAG = "eval-try"
+"""The runs that share it came from one start of the program."""
+
+
+def evaluate(
+    cases: Cases, runs: PathLike | Iterable[Run] | None = None, *, label: str | None = None, db: PathLike | None = None
+) -> Evaluation:
+    """Score recorded runs: those given, or those with a name, a `key=value` tag or in a file, or else all."""
+    chosen = cases_of(cases)
+    with Database(db) as database:
+        if runs is None or isinstance(runs, str | os.PathLike):
+            selector = None if runs is None else os.fspath(runs)
+            return _evaluate(chosen, _select(database, selector), label or selector or "all runs")
+        return _evaluate(chosen, runs, label or "runs")
+
+
+def _select(database: Database, selector: str | None) -> Iterator[Run]:
+    if selector is not None and os.path.isfile(selector):
+        yield from database.load_all(selector)
+        return
+    store = database.store
+    rows = store.runs(RunFilter(name=selector), descending=False)
+    if not rows and selector is not None and "=" in selector:
+        key, _, value = selector.partition("=")
+        rows = store.runs(RunFilter(tags={key: value}), descending=False)
+    if not rows:
+        wanted = "There are no runs" if selector is None else f"{selector!r} is no file, and no run's name or tag"
+        raise TracerError(f"{wanted} in {database.path}. See `tracer ls`.")
+    yield from (store.load(row["id"]) for row in rows)
+
+
+def _evaluate(cases: list[Case], runs: Iterable[Run], label: str) -> Evaluation:
+    by_name = {case.name: case for case in cases}
+    by_request: dict[str, list[Case]] = {}
+    for case in cases:
+        by_request.setdefault(words(case.request), []).append(case)
+    tries: dict[tuple[str, str], list[Run]] = {}
+    unmatched = 0
+    for run in runs:
+        if run.parent is not None:
+            continue
+        tagged = by_name.get(run.tags.get(CASE_TAG, ""))
+        matches = [tagged] if tagged else next((by_request[text] for text in _openings(run) if text in by_request), [])
+        unmatched += not matches
+        for case in matches:
+            tries.setdefault((case.name, run.tags.get(TRY_TAG, run.id)), []).append(run)
+    # Each try is let go once it is scored, with the steps that scoring read.
+    scores = [score(by_name[key[0]], tries.pop(key)) for key in list(tries)]
+    return Evaluation(label, cases, scores, unmatched)
+
+
+def _openings(run: Run) -> list[str]:
+    """The first user message, whole and block by block: clients put their own notes beside the user's words."""
+    index = run.steps.seek(0, kinds=["message"])
+    while index is not None:
+        message = run.steps[index]
+        if isinstance(message, Message) and message.role == "user":
+            return [words(message.text), *(words(str(block.get("text", ""))) for block in blocks_of(message.content))]
+        index = run.steps.seek(index + 1, kinds=["message"])
+    return []

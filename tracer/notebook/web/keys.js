@@ -1,0 +1,53 @@
+// The keys, which are the TUI's. The help screen is drawn from this table.
+
+const KEYS = [
+  [["j", "ArrowDown", "s"], "next step", (s) => s.move(1)],
+  [["k", "ArrowUp"], "previous step", (s) => s.move(-1)],
+  [["PageDown", "Space", "ctrl+f"], "page down", (s) => s.move(s.timeline.linesInView)],
+  [["PageUp", "ctrl+b"], "page up", (s) => s.move(-s.timeline.linesInView)],
+  [["g", "Home"], "first step", (s) => s.move(-Infinity)],
+  [["G", "End"], "last step", (s) => s.move(Infinity)],
+  [["n"], "next turn, or next match", (s) => s.walk(s.query ? "matches" : "turns", 1)],
+  [["N"], "previous turn, or match", (s) => s.walk(s.query ? "matches" : "turns", -1)],
+  [["]"], "next finding", (s) => s.walk("findings", 1)],
+  [["["], "previous finding", (s) => s.walk("findings", -1)],
+  [["t"], "next tool call", (s) => s.walk("calls", 1)],
+  [["T"], "previous tool call", (s) => s.walk("calls", -1)],
+  [["e"], "next error", (s) => s.walk("errors", 1)],
+  [["E"], "previous error", (s) => s.walk("errors", -1)],
+  [["}"], "next decision", (s) => s.walk("decisions", 1)],
+  [["{"], "previous decision", (s) => s.walk("decisions", -1)],
+  [["b"], "set or clear a breakpoint", (s) => s.toggleBreakpoint()],
+  [["c"], "on to a breakpoint or finding", (s) => s.proceed()],
+  [["u"], "go to a value's source", (s) => s.toSource()],
+  [["d"], "go back", (s) => s.back()],
+  [["/"], "search", (s) => s.prompt("")],
+  [[":"], "go to a step by its number", (s) => s.prompt(":")],
+  [["f"], "filter the timeline", (s) => s.nextFilter()],
+  [["F"], "follow a run as it records", (s) => s.toggleFollowing()],
+  [["y"], "copy the step's value", (s) => s.copy()],
+  [["Enter"], "move to the detail pane", (s) => s.detail.node.focus()],
+  [["Escape", "q"], "close, or end the search", (s) => s.dismiss()],
+  [["?", "F1"], "this help", (s) => (s.help.hidden = !s.help.hidden)],
+];
+
+const SCROLLING_KEYS = ["ArrowDown", "ArrowUp", "PageDown", "PageUp", "Space", "Home", "End"];
+const KEY_LABELS = { ArrowDown: "↓", ArrowUp: "↑", PageDown: "PgDn", PageUp: "PgUp", Escape: "Esc" };
+
+function actionFor(event) {
+  if (event.metaKey) return undefined;
+  // AltGr, which some layouts need for brackets, can arrive as ctrl and alt together.
+  const key = (event.ctrlKey && !event.altKey ? "ctrl+" : "") + (event.key === " " ? "Space" : event.key);
+  const { target } = event;
+  const belongsToTarget =
+    target.tagName === "INPUT" ||
+    (target.tagName === "BUTTON" && ["Enter", "Space"].includes(key)) ||
+    (target.classList.contains("tr-detail") && SCROLLING_KEYS.includes(key));
+  return belongsToTarget ? undefined : KEYS.find(([keys]) => keys.includes(key))?.[2];
+}
+
+function helpScreen() {
+  const line = ([keys, meaning]) =>
+    el("div", {}, el("span.keys", {}, ...keys.map((key) => el("kbd", {}, KEY_LABELS[key] ?? key))), meaning);
+  return el("div.help", { hidden: true, role: "dialog", "aria-label": "Keys" }, ...KEYS.map(line));
+}
