@@ -12,6 +12,7 @@ from tracer.proxy.http import HOP_BY_HOP, Handler, Head, Headers, Request, Sink,
 log = logging.getLogger("tracer")
 
 LARGEST_REQUEST = 512 * 2**20
+_UPGRADE_OFFER = (b"upgrade", b"http2-settings")
 
 
 class Downstream(asyncio.Protocol, Sink):
@@ -21,8 +22,10 @@ class Downstream(asyncio.Protocol, Sink):
         self._requests: deque[tuple[Request, bool]] = deque()
         self.task: asyncio.Task[None] | None = None
         self._source: asyncio.ReadTransport | None = None
+        self._tunnel: asyncio.WriteTransport | None = None
         self._pending: list[bytes] = []
         self._chunked = self._ended = self._bodiless = self._keep_alive = self._paused = False
+        self._declined: Request | None = None
         self._received = 0
         self._target = b""
         self._headers: Headers = []
@@ -39,14 +42,18 @@ class Downstream(asyncio.Protocol, Sink):
             self.task.cancel()
 
     def data_received(self, data: bytes) -> None:
+        if self._tunnel is not None:
+            if not self._tunnel.is_closing():
+                self._tunnel.write(data)
+            return
         self._received += len(data)
         if self._received > LARGEST_REQUEST:
             self._reject(413, f"the request is over {LARGEST_REQUEST >> 20} MB")
             return
         try:
             self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade:
-            self._reject(400, "protocol upgrades are not supported")
+        except httptools.HttpParserUpgrade as upgrade:
+            self._read_on(data[upgrade.args[0] :])
         except httptools.HttpParserError:
             self._reject(400, "that is not an HTTP/1.1 request")
 
@@ -77,8 +84,12 @@ class Downstream(asyncio.Protocol, Sink):
     def on_message_complete(self) -> None:
         method, target = self._parser.get_method().decode(), self._target.decode("latin-1")
         request = Request(method, target, self._headers, b"".join(self._body), header_fields(self._headers))
-        self._requests.append((request, self._parser.should_keep_alive()))
         self._target, self._headers, self._body, self._received = b"", [], [], 0
+        upgrading = self._parser.should_upgrade()
+        if upgrading and not request.is_websocket and method != "CONNECT":
+            self._declined = request
+            return
+        self._requests.append((request, self._parser.should_keep_alive() and not upgrading))
         if self.task is None:
             self.task = self._loop.create_task(self._serve())
 
@@ -86,13 +97,15 @@ class Downstream(asyncio.Protocol, Sink):
 
     def start(self, head: Head) -> None:
         lines = [b"HTTP/1.1 %d %s" % (head.status, head.reason)]
-        sized = self._bodiless or head.status in (204, 304)
+        switching = head.status == 101
+        sized = self._bodiless or switching or head.status in (204, 304)
         for name, value in head.headers:
-            if (lower := name.lower()) not in HOP_BY_HOP:
+            if (lower := name.lower()) not in HOP_BY_HOP or switching:
                 lines.append(name + b": " + value)
                 sized |= lower == b"content-length"
         self._chunked = not sized
-        lines += [b"transfer-encoding: chunked"] * self._chunked + [b"connection: close"] * (not self._keep_alive)
+        lines += [b"transfer-encoding: chunked"] * self._chunked
+        lines += [b"connection: close"] * (not (self._keep_alive or switching))
         self._send(b"\r\n".join(lines) + b"\r\n\r\n")
 
     def write(self, data: bytes) -> None:
@@ -111,6 +124,18 @@ class Downstream(asyncio.Protocol, Sink):
         self._source = source
         if self._paused:
             self.pause_writing()
+
+    def tunnel(self, upstream: asyncio.WriteTransport) -> asyncio.ReadTransport:
+        self._tunnel = upstream
+        return self.transport
+
+    def _read_on(self, rest: bytes) -> None:
+        """The parser stops at any offer to upgrade, such as Java's to HTTP/2, even with the body still to come."""
+        if (request := self._declined) is not None:
+            self._declined, self._parser = None, httptools.HttpRequestParser(self)
+            lines = [f"{request.method} {request.target} HTTP/1.1".encode("latin-1")]
+            lines += [b": ".join(each) for each in request.headers if each[0].lower() not in _UPGRADE_OFFER]
+            self.data_received(b"\r\n".join(lines) + b"\r\n\r\n" + rest)
 
     def _send(self, data: bytes) -> None:
         """What one read from the upstream brought goes out in one write."""

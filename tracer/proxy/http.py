@@ -27,6 +27,10 @@ class Request:
     fields: dict[str, str] = field(repr=False)
     """The headers by lower-case name."""
 
+    @property
+    def is_websocket(self) -> bool:
+        return self.method == "GET" and self.fields.get("upgrade", "").lower() == "websocket"
+
 
 @dataclass(slots=True)
 class Head:
@@ -36,7 +40,11 @@ class Head:
 
 
 class UpstreamError(Exception):
-    """The upstream could not be reached, or broke off. Let out of a handler, it breaks the client's connection."""
+    """The upstream broke off. Let out of a handler, it breaks the client's connection."""
+
+
+class Unreachable(UpstreamError):
+    """No connection came about."""
 
 
 class Sink:
@@ -57,6 +65,10 @@ class Sink:
     def fed_by(self, source: asyncio.ReadTransport | None) -> None:
         """Name the connection to pause while the client is slow to read."""
         self.inner.fed_by(source)
+
+    def tunnel(self, upstream: asyncio.WriteTransport) -> asyncio.ReadTransport:
+        """After a 101: send all that the client says from now on to `upstream`. Gives the client's connection."""
+        return self.inner.tunnel(upstream)
 
 
 Handler = Callable[[Request, Sink], Awaitable[None]]

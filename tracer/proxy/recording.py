@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pydantic import ValidationError
 
 from tracer.model import Decision
-from tracer.proxy.http import Handler, Head, Request, Sink, UpstreamError, header_fields, refuse, respond
+from tracer.proxy.http import Handler, Head, Request, Sink, Unreachable, UpstreamError, header_fields, refuse, respond
 from tracer.record.exchange import Ending, Exchange
 from tracer.record.recorder import Recorder
 from tracer.wire import api_for
@@ -34,8 +34,8 @@ class Tee(Sink):
         self.exchange.chunks.append(data)
 
     def end(self) -> None:
-        self.inner.end()
         self.finish("complete")
+        self.inner.end()
 
     def finish(self, ending: Ending, error: str = "") -> None:
         exchange = self.exchange
@@ -53,17 +53,17 @@ def recorded(inner: Handler, recorder: Recorder) -> Handler:
             return _take_decision(request, sink, recorder)
         if (api := api_for(request.method, request.target)) is None:
             return await inner(request, sink)
-        tee, cause = Tee(sink, api.name, request, recorder.submit), ""
+        tee = Tee(sink, api.name, request, recorder.submit)
         try:
             return await inner(request, tee)
         except asyncio.CancelledError:
             tee.finish("hangup")
             raise
         except UpstreamError as error:
-            cause = str(error)
+            tee.finish("unreachable" if isinstance(error, Unreachable) else "reset", str(error))
             raise
         finally:
-            tee.finish("unreachable" if tee.exchange.status is None else "reset", cause)
+            tee.finish("reset")
 
     return handle
 

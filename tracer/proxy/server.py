@@ -1,13 +1,14 @@
-"""Serving a handler on loopback."""
+"""Serving a handler, on loopback unless there is a token."""
 
 import asyncio
+import re
 import socket
 import sys
 import threading
 from typing import Self
 
 from tracer.errors import TracerError
-from tracer.proxy.access import local_only
+from tracer.proxy.access import TOKEN_PATH, admitted, is_loopback
 from tracer.proxy.downstream import Downstream
 from tracer.proxy.http import Handler
 from tracer.proxy.mounts import Mounts
@@ -21,18 +22,35 @@ else:
 class Server:
     """Serves from a thread of its own while the `with` block lasts. Port 0 takes a free one."""
 
-    def __init__(self, handler: Handler, port: int = 0, mounts: Mounts | None = None) -> None:
-        """`mounts` are those that the handler forwards to, if it does."""
+    def __init__(
+        self,
+        handler: Handler,
+        port: int = 0,
+        mounts: Mounts | None = None,
+        *,
+        host: str = "127.0.0.1",
+        token: str | None = None,
+    ) -> None:
+        """`mounts` are those that the handler forwards to, if it does. Clients can connect at once, and will wait."""
+        if token is None and not is_loopback(host, or_any=False):
+            raise TracerError(f"--host {host} opens the proxy to other machines, so it needs --token or TRACER_TOKEN.")
+        if token is not None and not re.fullmatch(r"[A-Za-z0-9._~-]{8,}", token):
+            raise TracerError("A token is 8 or more letters, digits or ._~- characters. Try `openssl rand -hex 16`.")
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            self._socket = socket.create_server(("127.0.0.1", port), backlog=1024)
+            self._socket = socket.create_server((host, port), family=family, backlog=1024)
         except (OSError, OverflowError) as error:
-            raise TracerError(f"Cannot listen on port {port}: {error}. Choose another with --port.") from error
+            raise TracerError(f"Cannot listen on {host}, port {port}: {error}. Choose another with --port.") from error
         self.port: int = self._socket.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
-        self._handler, self._mounts = local_only(handler), mounts
+        near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.origin = f"http://[{near}]:{self.port}" if ":" in near else f"http://{near}:{self.port}"
+        self.url = self.origin if token is None else self.origin + TOKEN_PATH + token
+        self.handler = handler
+        """It can be replaced until the `with` block begins."""
+        self._mounts, self._token = mounts, token
         if mounts is not None:
             try:
-                mounts.refuse_loop(self.port)
+                mounts.refuse_loop(host, self.port)
             except TracerError:
                 self._socket.close()
                 raise
@@ -54,8 +72,9 @@ class Server:
 
     async def _serve(self) -> None:
         connections: set[Downstream] = set()
+        handler = admitted(self.handler, self._token)
         server = await self.loop.create_server(
-            lambda: Downstream(self._handler, connections), sock=self._socket, backlog=1024
+            lambda: Downstream(handler, connections), sock=self._socket, backlog=1024
         )
         await self._stop.wait()
         server.close()

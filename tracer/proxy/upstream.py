@@ -1,51 +1,26 @@
 """Connections to one upstream."""
 
 import asyncio
-import ssl
 import time
-from base64 import b64encode
-from functools import cache
 from typing import cast
-from urllib.parse import unquote, urlsplit
 
 import httptools
 
-from tracer.errors import TracerError
-from tracer.proxy.http import HOP_BY_HOP, Head, Headers, Request, Sink, UpstreamError
+from tracer.proxy.dial import Address, dial, proxy_for
+from tracer.proxy.http import HOP_BY_HOP, Head, Headers, Request, Sink, Unreachable, UpstreamError
 
 _IDLE_SECONDS = 4
 """Servers commonly close an idle connection after five."""
+_CONNECT_SECONDS = 30
+"""The only time limit. The client's own limit on connecting has been met, by us, so it cannot apply."""
 _NOT_FORWARDED = HOP_BY_HOP | {b"host", b"content-length"}
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    """The trust that the SDKs themselves would use."""
-    import httpx2
-
-    return httpx2.create_ssl_context()
-
-
 class Upstream:
-    def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            port = parts.port
-        except ValueError:
-            raise TracerError("The upstream is not a valid URL.") from None
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise TracerError("The upstream must be a URL that starts with http:// or https://.")
-        self.secure = parts.scheme == "https"
-        self.host, self.port = parts.hostname, port or (443 if self.secure else 80)
-        self._authority = parts.netloc.rpartition("@")[2]
-        self._prefix, self._query = parts.path.rstrip("/"), parts.query
-        login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
-        self._login = None if parts.username is None else b"Basic " + b64encode(login.encode())
+    def __init__(self, url: str, what: str = "The upstream") -> None:
+        self.address = Address.of(url, what)
+        self._proxy = proxy_for(self.address)
         self._idle: list[_Connection] = []
-
-    def __str__(self) -> str:
-        """Without the parts of a URL that can hold a credential."""
-        return f"{'https' if self.secure else 'http'}://{self._authority}"
 
     async def send(self, request: Request, sink: Sink) -> None:
         """A handler. Nothing is ever sent twice: retrying is the client's business."""
@@ -65,16 +40,23 @@ class Upstream:
             self._idle.pop().transport.close()
 
     def _head(self, request: Request) -> bytes:
-        target = self._prefix + request.target
-        if self._query:
-            target += ("&" if "?" in target else "?") + self._query
-        lines = [f"{request.method} {target} HTTP/1.1\r\nHost: {self._authority}".encode("latin-1")]
+        address, relay = self.address, None if self.address.secure else self._proxy
+        target = address.path + request.target
+        target = target if target.startswith("/") else f"/{target}"
+        if address.query:
+            target += ("&" if "?" in target else "?") + address.query
+        opening = f"{request.method} {address if relay else ''}{target} HTTP/1.1\r\nHost: {address.authority}"
+        lines = [opening.encode("latin-1")]
+        if relay and relay.login:
+            lines.append(b"Proxy-Authorization: " + relay.login)
+        if request.is_websocket:
+            lines += [b"Connection: Upgrade", b"Upgrade: websocket"]
         for name, value in request.headers:
             lower = name.lower()
             if lower not in _NOT_FORWARDED and not lower.startswith(b"x-tracer-"):
                 lines.append(name + b": " + value)
-        if self._login and "authorization" not in request.fields:
-            lines.append(b"Authorization: " + self._login)
+        if address.login and "authorization" not in request.fields:
+            lines.append(b"Authorization: " + address.login)
         if request.body or "content-length" in request.fields:
             lines.append(b"Content-Length: %d" % len(request.body))
         return b"\r\n".join(lines) + b"\r\n\r\n"
@@ -88,14 +70,12 @@ class Upstream:
         return None
 
     async def _connect(self) -> "_Connection":
-        loop = asyncio.get_running_loop()
         try:
-            _, connection = await loop.create_connection(
-                _Connection, self.host, self.port, ssl=_tls() if self.secure else None
-            )
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                return await dial(_Connection, self.address, self._proxy)
         except OSError as error:
-            raise UpstreamError(f"cannot connect to {self}: {error}") from error
-        return connection
+            way = "" if self._proxy is None else f" through {self._proxy}"
+            raise Unreachable(f"cannot connect to {self.address}{way}: {str(error) or 'timed out'}") from error
 
 
 class _Connection(asyncio.Protocol):
@@ -104,6 +84,8 @@ class _Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.idle_since = 0.0
         self._sink: Sink | None = None
+        self._client: asyncio.ReadTransport | None = None
+        """Once the connection has become a WebSocket."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -113,7 +95,7 @@ class _Connection(asyncio.Protocol):
         if self.transport.is_closing():
             raise UpstreamError("the upstream closed the connection")
         self._done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._sink, self._bodiless = sink, request.method == "HEAD"
+        self._sink, self._bodiless, self._may_switch = sink, request.method == "HEAD", request.is_websocket
         self._parser = httptools.HttpResponseParser(self)
         self._headers: Headers = []
         self._reason = b""
@@ -133,10 +115,16 @@ class _Connection(asyncio.Protocol):
         if sink is None or self._done.done():
             self.transport.abort()
             return
+        if self._client is not None:
+            sink.write(data)
+            return
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            if self._reusable is None:
+            if self._may_switch and isinstance(error, httptools.HttpParserUpgrade):
+                self._client = sink.tunnel(self.transport)
+                self._body.append(data[error.args[0] :])
+            elif self._reusable is None:
                 self._done.set_exception(UpstreamError(f"the upstream sent broken HTTP: {error}"))
             else:
                 self._reusable = False
@@ -146,6 +134,14 @@ class _Connection(asyncio.Protocol):
         if self._reusable is not None:
             sink.end()
             self._done.set_result(self._reusable)
+
+    def pause_writing(self) -> None:
+        if self._client is not None:
+            self._client.pause_reading()
+
+    def resume_writing(self) -> None:
+        if self._client is not None:
+            self._client.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._sink is None or self._done.done():
@@ -167,7 +163,8 @@ class _Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         head = Head(self._parser.get_status_code(), self._headers, self._reason)
         self._headers, self._reason = [], b""
-        if head.status >= 200 and self._sink is not None and self._reusable is None:
+        final = head.status >= 200 or (head.status == 101 and self._may_switch)
+        if final and self._sink is not None and self._reusable is None:
             self._ends_at_close = not any(
                 n.lower() in (b"content-length", b"transfer-encoding") for n, _ in head.headers
             )

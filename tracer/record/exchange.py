@@ -1,10 +1,11 @@
 """One HTTP request to a model and what came of it, as the proxy or an SDK client saw it."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Ending = Literal["complete", "hangup", "reset", "unreachable"]
 
+LABEL_PREFIX = "x-tracer-"
 RUN_HEADER = "x-tracer-run"
 TAGS_HEADER = "x-tracer-tags"
 
@@ -29,6 +30,8 @@ class Exchange:
     ending: Ending = "complete"
     error: str = field(default="", repr=False)
     """What broke, for an ending other than `complete`."""
+    implied: dict[str, Any] = field(default_factory=dict)
+    """Parameters that count even if the body lacks them: a cloud's client moves the model into the URL."""
 
     @property
     def size(self) -> int:

@@ -86,6 +86,7 @@ class Reader:
         self.masker.learn_request(exchange.url, headers)
         try:
             fields, messages = _split(decoded([exchange.request_body], headers), api)
+            fields |= {key: json.dumps(value).encode() for key, value in exchange.implied.items() if key not in fields}
             params = self._read_params(fields, api)
             kept = {name: self.masker.text(headers[name]) for name in _REQUEST_HEADERS if name in headers}
             return Asked(api, params, *api.lift_system(params.meaning, self._read_messages(messages, api)), kept)
@@ -105,7 +106,7 @@ class Reader:
             kept["content-type"] = STREAM_TYPE
         response = Response(exchange.status, kept, body)
         answer, response = self._masked(api, api.read_response(response), response)
-        request_id = headers.get("request-id") or headers.get("x-request-id")
+        request_id = headers.get("request-id") or headers.get("x-request-id") or headers.get("x-amzn-requestid")
         outcome = Outcome(Reply(), response, request_id, answer.failure)
         if answer.document is not None:
             try:

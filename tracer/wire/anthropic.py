@@ -16,7 +16,7 @@ class Anthropic(Api):
     path = "/v1/messages"
 
     def whole_request(self, params: Json, first: Json, messages: list[Json]) -> Json:
-        setup = {key: first[key] for key in ("system", "tools") if key in first}
+        setup: Json = {key: first[key] for key in ("system", "tools") if key in first}
         return self.join_request({**setup, **params, "thread": {"type": "create"}}, messages)
 
     def read_params(self, params: Json) -> Params:

@@ -12,7 +12,7 @@ from tracer.wire.sse import STREAM_TYPE
 
 _SETUP_FIELDS = ("system", "instructions", "tools", "functions", "input")
 _DELIVERY_FIELDS = ("stream", "stream_options", "thread", "previous_response_id", "conversation", "store")
-_BOOKKEEPING_FIELDS = ("cache_control", "diagnostics", "metadata", "user", "safety_identifier")
+_BOOKKEEPING_FIELDS = ("cache_control", "diagnostics", "metadata", "user", "safety_identifier", "anthropic_version")
 _NOT_OPTIONS = frozenset(_SETUP_FIELDS + _DELIVERY_FIELDS + _BOOKKEEPING_FIELDS)
 
 
