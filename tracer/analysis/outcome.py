@@ -13,8 +13,8 @@ _HEAD, _TAIL, _SHORT = 400, 160, 300
 
 _LABELS = r"(?:\s*(?:<\w+>|(?:output|observation|result|stderr|stdout):))*[\s\"'\[❌]*"
 _OPENING = re.compile(
-    _LABELS
-    + r"(?:tool_use_error|(?:[\w.]*(?:error|exception)|fatal|failure|failed)\b(?![-_./\"']|\s*(?:rate|count|log|handling))"
+    _LABELS + r"(?:tool_use_error|(?:[\w.]*(?:error|exception)|fatal|failure|failed)\b"
+    r"(?![-_./\"']|\s*(?:rate|count|log|handling))"
     r"|traceback \(most recent|an? (?:\w+ )?error (?:has )?occurred|\d+ validation errors?|(?:http\S* )?[45]\d\d "
     r"(?:bad|not|unauth|forbid|internal|service|gateway|too many|client|server))"
     r"|\s*<(?:\w+_)?error>"
@@ -22,7 +22,8 @@ _OPENING = re.compile(
 _COMPLAINT = re.compile(
     r"\b(?:not (?:be )?found|not (?:a )?valid|not (?:allowed|permitted|authori[sz]ed|provided|supported|recogni[sz]ed)"
     r"|does(?: not|n't) exist|no such|(?:permission|access) denied|unauthori[sz]ed|connection refused|timed out"
-    r"|(?:syntax|internal|server|unexpected|unknown) error|rate limit(?:ed| exceeded)|(?:service|temporarily) unavailable"
+    r"|(?:syntax|internal|server|unexpected|unknown) error|rate limit(?:ed| exceeded)"
+    r"|(?:service|temporarily) unavailable"
     r"|failed(?: to\b| with\b|[:.]|$)|unable to|could(?: not|n't)|is required|missing required"
     r"|(?:unknown|unrecogni[sz]ed) (?:tool|command|option))"
     r"|(?:^|: )(?:invalid|cannot|can't|insufficient|error)\b"
@@ -44,7 +45,12 @@ _MAYBE_BUSY = re.compile(rf"{_STATE}(?:pending|processing|submitted|scheduled|st
 _BRIEFLY_BUSY = re.compile(rf"\b(?:{_WORKING}|pending|processing)\b|\bno new output")
 _JOB = re.compile(r"job|task|operation|build|deploy|export|batch|workflow|pipeline|run_?id|progress|retry.after")
 _MISSING = re.compile(
-    r"not[ _]?(?:be )?found|no such|(?:not|n't) (?:exist|find)|unknown|invalid|not (?:a )?valid|\b404\b|bad (?:object|revision)",
+    r"not[ _]?(?:be )?found|no such|(?:not|n't) (?:exist|find)|unknown|invalid|not (?:a )?valid|\b404\b"
+    r"|bad (?:object|revision)",
+    re.IGNORECASE,
+)
+_MALFORMED = re.compile(
+    r"validation ?error|required (?:property|\w+ argument|argument|parameter|field)|unexpected keyword|field required",
     re.IGNORECASE,
 )
 
@@ -93,6 +99,11 @@ def looks_pending(result: Result) -> bool:
 def says_missing(text: str) -> bool:
     """Whether an error says that something it was asked for does not exist."""
     return _MISSING.search(text, 0, 2 * _HEAD) is not None
+
+
+def says_malformed(text: str) -> bool:
+    """Whether an error is about the form of the call, which nothing in the world can mend."""
+    return _MALFORMED.search(text, 0, _HEAD) is not None
 
 
 def _reports_failure(document: dict[str, Any]) -> bool:

@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from rapidfuzz import fuzz
+
 from tracer.analysis.provenance.values import leaves
 from tracer.model import Call
 
@@ -26,6 +28,7 @@ _INCIDENTAL_TEXT = re.compile(
 _UUID = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{16,}\b")
 _WAIT = re.compile(r"(?:\b|_)(?:sleep|wait|poll)(?:\b|_)", re.IGNORECASE)
 _ERROR_LENGTH = 2000
+_ALIKE = 75
 
 
 def essential_arguments(call: Call) -> Any:
@@ -54,6 +57,10 @@ def error_key(call: Call, text: str) -> int:
         if len(value) > 3:
             text = text.replace(value, "~")
     return hash(_UUID.sub("~", steady(text)))
+
+
+def rewords(earlier: str, later: str) -> bool:
+    return fuzz.ratio(earlier[:_ERROR_LENGTH], later[:_ERROR_LENGTH], score_cutoff=_ALIKE) > 0
 
 
 def waits(call: Call) -> bool:

@@ -4,13 +4,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
-from rapidfuzz import fuzz
-
 from tracer.analysis.effects import effect_of
-from tracer.analysis.outcome import looks_pending
+from tracer.analysis.outcome import looks_pending, says_malformed
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import Role, action_of, leaves, values_of
-from tracer.analysis.repeats import call_key, error_key, essential_arguments, steady, waits
+from tracer.analysis.repeats import call_key, error_key, essential_arguments, rewords, steady, waits
 from tracer.model import Call, Decision, Evidence, Finding, Message, Notice, Result, Step, Turn
 from tracer.rules.base import Rule
 from tracer.text import one_line, plural
@@ -131,9 +129,10 @@ class RetryLoop(Rule):
         self._failing: dict[str, dict[int, Streak]] = {}
         self._open: dict[int, tuple[Call, int]] = {}
         self._episode: Episode | None = None
+        self._previous: Call | None = None
         self._forgotten: set[int] = set()
         # The latest steps at which the world may have changed, the model learnt something, the user spoke, time passed.
-        self._changed = self._learnt = self._spoke = self._waited = self._last_result = -1
+        self._changed = self._learnt = self._spoke = self._waited = -1
 
     def on_message(self, message: Message) -> None:
         if message.role == "user" and not message.text.lstrip().startswith("<"):
@@ -180,12 +179,20 @@ class RetryLoop(Rule):
             self._failing.pop(action_of(call), None)
             if waits(call):
                 self._waited = result.index
-        self._last_result = result.index
+        self._previous = call
 
     def _progress(self, call: Call, result: Result, *, is_new: bool) -> None:
         self._learnt = result.index
-        if is_new and not waits(call) and effect_of(call.name, call.arguments, call.tool) != "read":
+        effect = effect_of(call.name, call.arguments, call.tool) if is_new and not waits(call) else "read"
+        if effect == "write" or (effect == "unknown" and not self._rewords_previous(call)):
             self._changed = result.index
+
+    def _rewords_previous(self, call: Call) -> bool:
+        """Another spelling of the command just run changes no more than that did."""
+        earlier = self._previous
+        if earlier is None or earlier.name != call.name or not 10 < call.tokens < 100:
+            return False
+        return rewords(str(earlier.arguments), str(call.arguments))
 
     def _is_repeat(self, streak: Streak, call: Call, result: Result, failed: bool) -> bool:
         earlier = cast(Result, result.siblings[streak.tries[-1].result])
@@ -205,7 +212,7 @@ class RetryLoop(Rule):
             return
         streak.tries.append(Try(call.index, result.index))
         # In a cycle's first round every call is new; from the second on, none is.
-        in_cycle = len(streak.tries) == 3 and self._last_result > last and self._spoke < streak.tries[0].result
+        in_cycle = len(streak.tries) == 3 and self._spoke < streak.tries[0].result
         streak.unbroken = 1 if max(self._learnt, self._spoke) > last else 3 if in_cycle else streak.unbroken + 1
         if looks_pending(result) or (not failed and (waits(call) or self._waited > last)):
             kind, is_loop = "polling", len(streak.tries) >= self.options["polls"]
@@ -223,16 +230,20 @@ class RetryLoop(Rule):
         streaks = self._failing.setdefault(action_of(call), {})
         key, attempt = error_key(call, result.text), Try(call.index, result.index)
         streak = streaks.get(key)
-        if streak is None or streak.tries[-1].result < self._changed or not self._is_blind(streak.tries[-1], call):
+        if streak is None or not self._is_blind(streak.tries[-1], call, result):
             streaks[key] = Streak([attempt])
             return
         streak.tries.append(attempt)
         if len(streak.tries) >= self._repeats:
             self._flag(streak, call, result, "failing")
 
-    def _is_blind(self, last: Try, call: Call) -> bool:
+    def _is_blind(self, last: Try, call: Call, result: Result) -> bool:
         """Whether a call is another go at the same thing, with nothing behind what it changed."""
         earlier = cast(Call, call.siblings[last.step])
+        if earlier.turn != call.turn and says_malformed(result.text):
+            return True
+        if self._changed > last.result:
+            return False
         old, new = (
             {path: str(leaf) for path, _, leaf in leaves(essential_arguments(each))} for each in (earlier, call)
         )
@@ -241,9 +252,7 @@ class RetryLoop(Rule):
             return True
         if earlier.turn == call.turn:
             return False
-        if any(
-            " " in text and fuzz.ratio(text[:2000], old.get(path, "")[:2000]) < 75 for path, text in changed.items()
-        ):
+        if any(" " in text and not rewords(old.get(path, ""), text) for path, text in changed.items()):
             return False
         given = [text for text in changed.values() if len(text) > 3 and self.provenance.was_given(text, call.index)]
         if not given:

@@ -1,4 +1,4 @@
-"""The index that says where a value came from. It is fed one step at a time, and reads a source again to place a value."""
+"""The index that says where a value came from. It is fed a step at a time, and rereads a source to place a value."""
 
 import re
 from bisect import bisect_left

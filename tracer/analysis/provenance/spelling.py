@@ -11,6 +11,7 @@ _TO_PIECES = bytes(byte if byte in _ALNUM else 32 for byte in range(256)).lower(
 # In JSON, a URL or a terminal's output, an escape would otherwise stick to the value after it.
 _ESCAPE = re.compile(rb"\\(?:u001b\[[\d;]*m|u[0-9a-fA-F]{4}|[nrt])|\x1b\[[\d;]*m|%[2-5][0-9A-F]")
 _LONG_HEX = re.compile(rb"[0-9a-f]{20}")
+_VERSION = re.compile(rb"(?<=\d)v\d\d?\b")
 _SHORT_HASH = 7
 
 
@@ -70,4 +71,4 @@ def _stands_apart(data: bytes, start: int, end: int, alone: bool) -> bool:
     if before.isalnum() and not (before.isalpha() and found[:1].isdigit() and found.isdigit()):
         return False
     is_short_hash = end - start >= _SHORT_HASH and not found.isdigit() and _LONG_HEX.match(data, start)
-    return not after.isalnum() or bool(is_short_hash and not _LONG_HEX.match(found))
+    return not after.isalnum() or bool(_VERSION.match(data, end) or (is_short_hash and not _LONG_HEX.match(found)))

@@ -61,6 +61,10 @@ _QUANTITY = re.compile(
 )
 _COUNTED = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|^\d{1,5}$|000$|[.:]")
 _IN_SCRIPT = re.compile(rf"(?<![\w-])(?:{_UUID}|{_HASH}|[A-Za-z]{{2,}}[-_]\d{{3,}})(?![\w-])")
+_URL_ROUTE = re.compile(r"https?://[^\s/]+(/[^\s?#'\"]*)")
+_IN_ROUTE = re.compile(
+    rf"/({_UUID}|(?:[A-Za-z]{{1,8}}[-_]?|\d+\.)?(?!(?:19|20)\d\d[01]\d[0-3]\d\b)\d{{5,}})(?=/|$|\.[a-z]{{2,4}}$)"
+)
 _STAND_IN_PATH = re.compile(r"[\w.~/-]{0,40}\bpath/to/[\w./-]*")
 _BLANK = re.compile(r"<[\w -]+>|\{\{?[\w .-]+\}\}?|\[[A-Za-z][A-Za-z_ -]+\]|\$\{[\w.]+\}|\?+|[xX]{3,}")
 _STAND_IN_WORDS = _set("your placeholder unknown tbd todo insert replace dummy")
@@ -143,7 +147,7 @@ def _field(action: str, key: str) -> str:
         noun in _ID_NOUNS and qualifiers == ["request"] and _creates(action, [])
     ):
         return "new"
-    if noun in _ID_NOUNS or (noun in _CODE_NOUNS and (qualifiers or noun != "code")):
+    if noun in _ID_NOUNS or (noun in _CODE_NOUNS and (qualifiers or noun not in ("code", "key"))):
         if _VOCABULARIES.intersection(qualifiers[-1:]):
             return "other" if noun in _ID_NOUNS else "prose"
         return "new" if _creates(action, qualifiers) else "id" if noun in _ID_NOUNS else "code"
@@ -197,7 +201,7 @@ def _stands_in(text: str, key: str) -> bool:
     words, named = set(words_of(text)), set(words_of(key))
     if words & _STAND_IN_WORDS or (len(words) > 1 and words & {"id", "ids"}):
         return True
-    return bool(words & named) and words <= named | _FILLER
+    return bool(words - _FILLER) and words <= named | _FILLER | {"user", "customer"}
 
 
 def _in_script(text: str, path: str) -> Iterator[Value]:
@@ -205,4 +209,6 @@ def _in_script(text: str, path: str) -> Iterator[Value]:
     if "\n" not in text and len(text) < 5 * _LONGEST_VALUE:
         if "path/to/" in text:
             yield from (Value(found, path, Role.IDENTIFIER) for found in _STAND_IN_PATH.findall(text))
+        for route in _URL_ROUTE.findall(text):
+            yield from (Value(found, path, Role.IDENTIFIER) for found in _IN_ROUTE.findall(route))
         yield from (Value(found, path, Role.POSSIBLE) for found in _IN_SCRIPT.findall(text) if found != text)
