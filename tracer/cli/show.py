@@ -95,7 +95,8 @@ def _timeline(run: "Run") -> Iterator[str]:
     digits = len(str(len(run.steps)))
     flagged = {each.step: SEVERITY_GLYPHS[each.severity] for each in run.findings if each.is_fault}
     for row in run.steps.rows(0, len(run.steps)):
-        line = f"{flagged.get(row.step, ' ')} {row.step:>{digits}} {'  ' * depth(row)}{glyph(row)} {label(row)}  {row.summary}"
+        margin = f"{flagged.get(row.step, ' ')} {row.step:>{digits}} {'  ' * depth(row)}"
+        line = f"{margin}{glyph(row)} {label(row)}  {row.summary}"
         line = line if len(line) <= width else line[: width - 1] + "…"
         yield (
             click.style(line, fg="red") if row.step in flagged else click.style(line, dim=True) if row.context else line

@@ -15,7 +15,7 @@ _WORD = r"[A-Za-z0-9_-]"
 # Where a pattern has a group, the group is the secret.
 _SHAPES = {
     "sk-": rf"sk-(?:(?:ant-|proj-|or-v1-|svcacct-){_WORD}{{8,}}"
-    rf"|(?<![A-Za-z0-9]sk-)(?={_WORD}{{0,64}}?[A-Za-z0-9]{{20}}){_WORD}+)",
+    rf"|(?:(?<![A-Za-z0-9]sk-)|(?<=\\[nrt]sk-))(?={_WORD}{{0,64}}?[A-Za-z0-9]{{20}}){_WORD}+)",
     "k_live_": r"[sr]k_live_[A-Za-z0-9]{16,}",
     "k_test_": r"[sr]k_test_[A-Za-z0-9]{16,}",
     "github_pat_": r"github_pat_\w{20,}",
