@@ -1,0 +1,1 @@
+"""Each module prints ratios from one run: `python -m benchmarks.NAME`."""
