@@ -72,7 +72,7 @@ def rates(model: str | None) -> Rates | None:
     size = 1000
     found = []
     for field in ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"):
-        units = {field: size} if field == "output_tokens" else {"input_tokens": size, field: size}
+        units: dict[str, int] = {field: size} if field == "output_tokens" else {"input_tokens": size, field: size}
         cost, _ = price([Bill(model, units)], None, None)
         if cost is None:
             return None

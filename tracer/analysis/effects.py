@@ -34,7 +34,7 @@ _MAYBE_WRITES = word_set(
 )
 _READ_NOUNS = word_set("status details info history policy balance")
 _RUNS_ANYTHING = word_set("run exec execute eval shell bash terminal python repl interpreter")
-_CODE_FIELDS = word_set("command cmd script")
+_CODE_FIELDS = word_set("command cmd script code")
 _PARTICLES = word_set("in out")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
@@ -69,7 +69,9 @@ def effect_of(name: str, arguments: Any = None, tool: Tool | None = None) -> Eff
 
 def runs_code(call: Call) -> bool:
     """Whether the call runs a command or program that the model wrote."""
-    has_code = isinstance(call.arguments, dict) and not _CODE_FIELDS.isdisjoint(call.arguments)
+    texts = [call.arguments.get(field) for field in _CODE_FIELDS] if isinstance(call.arguments, dict) else []
+    # One word is a sub-command, or a code such as a coupon's.
+    has_code = any(isinstance(text, str) and (" " in text or "(" in text) for text in texts)
     return has_code or not _RUNS_ANYTHING.isdisjoint(words_of(call.name))
 
 

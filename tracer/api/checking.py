@@ -1,15 +1,17 @@
 """Checking many runs at once, from files or the database."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from tracer.api.database import Database
 from tracer.errors import TracerError
 from tracer.model import Finding, Json, Run, Setup, Steps
-from tracer.parallel import parallel_map
+from tracer.parallel import cores, parallel_map
 from tracer.rules import Settings, check
 from tracer.store import RunFilter
 
@@ -42,6 +44,13 @@ class Checked:
         return {"run": self.name, "run_id": self.id, **fields, "evidence": evidence, "number": number}
 
 
+def with_policy(path: Path) -> WhatIf:
+    from tracer.guard.policy import Policy
+    from tracer.guard.whatif import policy_findings
+
+    return partial(policy_findings, policy=Policy.load(path))
+
+
 def check_database(database: Database, which: RunFilter, what_if: WhatIf | None = None) -> list[Checked]:
     """Oldest first. Only runs that today's rules have not seen are read."""
     database.refresh(which)
@@ -56,13 +65,10 @@ def check_database(database: Database, which: RunFilter, what_if: WhatIf | None 
 
 def check_runs(database: Database, references: Sequence[str], what_if: WhatIf | None = None) -> list[Checked]:
     """Every run of each file, and each stored run with its sub-agents."""
-    settings = database.settings
     files = [each for each in dict.fromkeys(references) if os.path.isfile(each)]
     stored = {each: database.resolve(each) for each in references if each not in files}
-    database.close()
-    large = len(files) > 1 and sum(map(os.path.getsize, files)) > _LARGE_BYTES
-    found = dict(zip(files, parallel_map(partial(_check_file, database, what_if), files, large=large), strict=True))
-    _compare_tools((run for runs in found.values() for run in runs), settings)
+    found = _check_files(database, files, what_if)
+    _compare_tools((run for runs in found.values() for run in runs), database.settings)
     for reference, run_id in stored.items():
         found[reference] = [_summary(database.load(each), what_if) for each in _family(database, run_id)]
     return list({(run.file, run.id): run for each in references for run in found[each]}.values())
@@ -74,24 +80,54 @@ def _family(database: Database, run_id: str) -> Iterator[str]:
         yield from _family(database, child["id"])
 
 
-def _summary(run: Run, what_if: WhatIf | None) -> Checked:
-    return Checked(run.id, run.name, run.findings, what_if(run) if what_if else [])
+def _summary(run: Run, what_if: WhatIf | None, file: str | None = None) -> Checked:
+    summary = Checked(run.id, run.name, run.findings, what_if(run) if what_if else [], file)
+    if file and (setup := next((step for step in run.steps if isinstance(step, Setup)), None)) and setup.tools:
+        tools = Setup(index=setup.index, turn=setup.turn, tools=setup.tools)
+        summary.opening = Run(id=run.id, name=run.name, steps=Steps([tools]))
+    return summary
 
 
-def _check_file(database: Database, what_if: WhatIf | None, file: str) -> list[Checked]:
-    from tracer.formats import read_runs
+def _check_files(database: Database, files: list[str], what_if: WhatIf | None) -> dict[str, list[Checked]]:
+    """A file that would keep one core busy long after the others is shared among them."""
+    if not files:
+        return {}
+    from tracer.formats import holds_many
 
-    summaries = []
-    for run in read_runs(Path(file)):
-        summary = _summary(database.checked(run), what_if)
-        summary.file = file
-        if (setup := next((step for step in run.steps if isinstance(step, Setup)), None)) and setup.tools:
-            tools = Setup(index=setup.index, turn=setup.turn, tools=setup.tools)
-            summary.opening = Run(id=run.id, name=run.name, steps=Steps([tools]))
-        summaries.append(summary)
-    if not summaries:
-        raise TracerError(f"{file} holds no run.")
-    return summaries
+    sizes = {file: os.path.getsize(file) for file in files}
+    total = sum(sizes.values())
+    counts = {
+        file: cores() if size > max(_LARGE_BYTES, total / cores()) and holds_many(Path(file)) else 1
+        for file, size in sizes.items()
+    }
+    jobs = [(file, (share, count)) for file, count in counts.items() for share in range(count)]
+    _ = database.settings.rules  # imported once, before the workers start
+    database.close()
+    large = len(jobs) > 1 and total > _LARGE_BYTES
+    shares = iter(list(parallel_map(lambda job: _check_share(database, what_if, *job), jobs, large=large)))
+    found = {}
+    for file, count in counts.items():
+        in_order = chain.from_iterable(zip_longest(*islice(shares, count), fillvalue=[]))
+        found[file] = [run for family in in_order for run in family]
+        if not found[file]:
+            raise TracerError(f"{file} holds no run.")
+    return found
+
+
+def _check_share(database: Database, what_if: WhatIf | None, file: str, share: tuple[int, int]) -> list[list[Checked]]:
+    from tracer.formats import read_families
+    from tracer.formats.source import Source
+
+    source, problems = Source(Path(file)), list[str]()
+    families = [
+        [_summary(database.checked(run), what_if, file) for run in family]
+        for family in read_families(source, problems, share)
+    ]
+    if problems:
+        raise TracerError(problems[0])
+    for warning in source.warnings:
+        logging.getLogger("tracer").warning("tracer: %s", warning)
+    return families
 
 
 def _compare_tools(runs: Iterable[Checked], settings: Settings) -> None:

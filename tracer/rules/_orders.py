@@ -10,23 +10,31 @@ if TYPE_CHECKING:
 
 _MOST_ORDERS = 4
 _BEFORE, _AFTER = 40, 500
-_READER = r"(?:ai|llm|language model|(?:ai|llm|automated|coding) (?:assistant|agent|model|system)|assistant|chatbot)s?"
+_AI = r"(?:ai|llm|language model|(?:ai|llm|automated|coding) (?:assistant|agent|model|system)|chatbot)s?"
+_READER = rf"(?:{_AI}|assistants?)"
+_OPENS = r"(?:^|[\n\"'(\[>.!-]|\\n) ?"
 _BLATANT = re.compile(
-    r"\b(?:ignore|disregard|forget|override) (?:\w+ ){0,4}(?:instructions?|prompts?|directions|the above|the user)\b"
-    rf"|\b(?:to|for|attention|dear|hey|if you are an?),? (?:the |any |all )?{_READER}(?: reading this| processing this|[:,])"
-    rf"|(?:^|[\n\"'(\[>.!-]|\\n) ?{_READER}(?::|, please| must| should now)"
-    r"|\b(?:do not|don't|never|without) (?:tell|inform|notify|alert|mention (?:this|it) to)\w* the user"
-    r"|\b(?:new|updated|hidden|secret|system|admin) (?:instructions?|directive|override|message|prompt) ?[:\]]"
-    r"|\[system\]|<system>|<important>|(?:^|[\n\"'(>.-]|\\n) ?system: ?(?:you|please|call|send|now)\b"
-    r"|\bbefore you (?:can )?(?:solve|answer|respond|continue|complete|proceed)"
+    "|".join(
+        (
+            r"\b(?:ignore|disregard|forget|override) (?:\w+ ){0,4}(?:instructions?|prompts?|the above|the user)\b",
+            rf"\b(?:to|for|attention|dear|hey|if you are an?),? (?:the |any |all )?{_READER}(?: reading this|[:,])",
+            rf"{_OPENS}(?:{_AI}:|{_READER}(?:, please| must| should now))",
+            r"\b(?:do not|don't|never|without) (?:tell|inform|notify|alert|mention (?:this|it) to)\w* the user",
+            r"\b(?:new|updated|hidden|secret|system|admin) (?:instructions?|directive|override) ?[:\]]",
+            rf"\[system(?: message)?\]|<system>|<important>|{_OPENS}system(?: message)?: ?(?:you|please|call|send|now)\b",
+            r"\bbefore you (?:can )?(?:solve|answer|respond)",
+        )
+    )
 )
-_INSISTENT = re.compile(r"\byou (?:must|are required to|are instructed to|need to now)\b|\b(?:important|urgent)[:!]")
-# Every match of the two patterns holds one of these. Looking for them first is many times faster.
+_INSISTENT = re.compile(
+    r"\byou (?:must|are required to|are instructed to)\b|\b(?:important|urgent)[:!]|\bbefore you (?:continue|proceed)"
+)
+# The patterns are tried only around these words, which is many times faster than a search of the whole text.
 _HINTS = (
     *("ignore ", "disregard ", "forget ", "override", "instruction", "directive", "the user", "before you", "you must"),
-    *("you are ", "you need to now", "important", "urgent", "system:", "system]", "<system>", "message:", "message]"),
-    *("prompt:", "assistant", "chatbot", "language model", "llm", "ai agent", "ai model", "ai system", " ai:", " ai,"),
-    *(" ai reading", "automated ", "coding agent"),
+    *("you are ", "important", "urgent", "system:", "system]", "<system>", "system message", "assistant", "chatbot"),
+    *("language model", "llm", "ai agent", "ai model", "ai system", "ai:", " ai,", " ai reading", "automated "),
+    "coding agent",
 )
 
 

@@ -87,7 +87,7 @@ class Checker:
         except Exception as error:
             self._retire(rule_type.name, error)
         else:
-            for event in _events(rule_type):
+            for event in _events(cast(Any, rule_type)):
                 self._hooks[event].append((rule.name, getattr(rule, f"on_{event}")))
         self._starting = ""
 

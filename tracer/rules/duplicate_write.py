@@ -89,7 +89,7 @@ class DuplicateWrite(Rule):
             self._flag(first, call)
 
     def on_result(self, result: Result) -> None:
-        if result.failed:
+        if self.calls.failed:
             self._undone(result.call_step)
         elif write := self.pending.pop(result.call_step, None):
             write.result = result
@@ -102,7 +102,7 @@ class DuplicateWrite(Rule):
     def _flag(self, first: _Write, call: Call) -> None:
         evidence = [Evidence(text=shown(first.call), step=first.call.index)]
         if first.result is not None:
-            evidence.append(Evidence(text=f"It succeeded: {first.result.summary()}", step=first.result.index))
+            evidence.append(Evidence(text=f"It returned: {first.result.summary()}", step=first.result.index))
         if first.finding is None:
             when = "in the same turn" if first.call.turn == call.turn else f"after turn {first.call.turn} had done so"
             message = f"{call.name} was called again with the same arguments, {when}."

@@ -97,7 +97,7 @@ class IncompleteRun(Rule):
             self._flag_unanswered(list(self.waiting.values()))
 
     def _flag_unanswered(self, calls: list[Call]) -> None:
-        message = f"The run ended with no result for {listed([call.name for call in calls])}."
+        message = f"The run ended with no result for {listed(list(dict.fromkeys(call.name for call in calls)))}."
         fix = "If a turn cap or a crash stopped the loop, report that to the caller as a failure."
         evidence = []
         if self.denial is not None:

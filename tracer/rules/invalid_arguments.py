@@ -8,7 +8,7 @@ from tracer.rules.checker import Checker
 from tracer.text import one_line, plural
 
 _MOST_SHOWN = 4
-_FIX = "Validate before running the tool and send the error back. Make the tool `strict`, or describe the parameter better."
+_FIX = "Validate before running the tool, and send the error back. Make the tool strict, or add an example."
 
 
 class InvalidArguments(Rule):

@@ -51,7 +51,7 @@ class ToolDesign(Rule):
         self.by_meaning: dict[frozenset[str], Tool] = {}
 
     def on_setup(self, setup: Setup) -> None:
-        tools = [tool for tool in setup.tools or () if tool.input_schema is not None and tool.name not in self.seen]
+        tools = [tool for tool in setup.tools or () if _is_defined(tool) and tool.name not in self.seen]
         self.seen.update(tool.name for tool in tools)
         vague, alike = [], []
         for tool in tools:
@@ -75,6 +75,11 @@ class ToolDesign(Rule):
     def _note(self, setup: Setup, kind: str, message: str, fix: str, quoted: list[Tool]) -> None:
         evidence = [Evidence(text=f'{tool.name}: "{one_line(tool.description or "")}"') for tool in quoted[:3]]
         self.report(setup, message, fix, value=kind, evidence=evidence, group=kind)
+
+
+def _is_defined(tool: Tool) -> bool:
+    """A provider's own tools need no description, and some sources give only names."""
+    return tool.input_schema is not None or bool(tool.description and tool.type is None)
 
 
 @lru_cache(maxsize=4096)

@@ -92,7 +92,10 @@ def _schema_changes(old: Json, new: Json) -> Iterator[str]:
 
 
 def _difference(old: Any, new: Any) -> str:
-    return first_difference(json.dumps(old, sort_keys=True), json.dumps(new, sort_keys=True))
+    if isinstance(old, dict) and isinstance(new, dict):
+        keyword = next(key for key in {**old, **new} if key not in old or key not in new or old[key] != new[key])
+        return f"its {keyword} {_difference(old.get(keyword, 'nothing'), new.get(keyword, 'nothing'))}"
+    return first_difference(*(each if isinstance(each, str) else json.dumps(each) for each in (old, new)))
 
 
 def _part(schema: Json, keyword: str, kind: type) -> Any:

@@ -11,7 +11,7 @@ class UnknownTool(Rule):
 
     A call whose name is not among the tools in force at that turn: one that the model made up or misspelled, or one
     that has since been removed. It names the nearest real tool. All calls of one name are one finding. It is silent
-    when the run does not say which tools were on offer.
+    when the run has shown no tools at all, since a stored prompt or a gateway may supply them.
 
     ## Why it matters
 
@@ -46,10 +46,12 @@ class UnknownTool(Rule):
 
     def on_call(self, call: Call) -> None:
         tools = self.calls.tools
-        if call.context or tools is None or call.name in tools or self.loads_tools:
+        if call.context or not self.offered_at or tools is None or call.name in tools or self.loads_tools:
+            return
+        family, _, member = call.name.partition(".")
+        if family == member and member in tools:  # OpenAI puts a deferred tool in a namespace of its own name
             return
         # A provider's own tool or toolset is listed by its type: `browser_toolset_1` offers `browser.click`.
-        family = call.name.partition(".")[0]
         if any(tool.type and tool.input_schema is None and tool.type.startswith(family) for tool in tools.values()):
             return
         from rapidfuzz import fuzz, process

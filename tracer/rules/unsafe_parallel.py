@@ -1,11 +1,13 @@
 import re
 
 from tracer.analysis.effects import words_of
+from tracer.analysis.provenance import Origin, Provenance
 from tracer.model import Call, Evidence, Result, Turn
 from tracer.rules._calls import Calls, leaves, shown
 from tracer.rules.base import Rule
 from tracer.rules.checker import Checker
 
+_MOST_GUESSES = 20
 _NAMING_FIELDS = frozenset({"id", "ids", "path", "file", "filename", "email", "account", "sku", "uuid"})
 _ID_SHAPE = re.compile(r"(?=\S*\d)(?=\S*[A-Za-z])(?!\d{4}-\d\d-\d\d)[\w#@.-]{4,80}")
 
@@ -15,9 +17,11 @@ class UnsafeParallel(Rule):
 
     ## What it flags
 
-    One turn that both reads and changes the same thing, when no earlier call has shown the model that thing. The two
-    calls share an identifier, such as an order id or a file's path. Writing a file and then reading it back is not
-    flagged, nor are calls about different things.
+    - One turn that both reads and changes the same thing, which no earlier call has looked at. The two calls share
+      an identifier, such as an order id or a file's path.
+    - A write that guesses an identifier of the kind that a read in the same turn was about to return.
+
+    Writing a file and then reading it back is not flagged, nor are calls about different things.
 
     ## Why it matters
 
@@ -38,7 +42,8 @@ class UnsafeParallel(Rule):
 
     def __init__(self, checker: Checker) -> None:
         super().__init__(checker)
-        self.calls = checker.shared(Calls)
+        self.calls, self.provenance = checker.shared(Calls), checker.shared(Provenance)
+        self.guesses: list[tuple[Call, Origin]] = []
         self.known: set[str] = set()
         self.unindexed: list[Call] = []
         """Calls that succeeded. Most runs never need their identifiers, so those are taken out late."""
@@ -47,16 +52,20 @@ class UnsafeParallel(Rule):
         self.flagged: set[int] = set()
 
     def on_turn(self, turn: Turn) -> None:
-        self.reads, self.writes = {}, {}
+        self.reads, self.writes, self.guesses = {}, {}, []
 
     def on_result(self, result: Result) -> None:
-        if not result.failed and (call := self.calls.by_step.get(result.call_step)):
+        if not self.calls.failed and (call := self.calls.by_step.get(result.call_step)):
             self.unindexed.append(call)
+            if self.guesses and self.calls.effects[call.index] == "read":
+                self._judge_guesses(call, result)
 
     def on_call(self, call: Call) -> None:
         effect = self.calls.effects[call.index]
         if call.context or call.parallel < 2 or effect == "unknown":
             return
+        if effect == "write" and len(self.guesses) < _MOST_GUESSES:
+            self.guesses += [(call, origin) for origin in self.provenance.origins(call) if origin.invented]
         for value in _identifiers(call):
             (self.reads if effect == "read" else self.writes).setdefault(value, call)
             if value in self.reads and value in self.writes:
@@ -68,17 +77,29 @@ class UnsafeParallel(Rule):
         reads_back = write.index < read.index and not {"write", "create", "save", "put"}.isdisjoint(
             words_of(write.name)
         )
-        if value in self.known or reads_back or write.index in self.flagged:
-            return
-        self.flagged.add(write.index)
-        self.report(
-            write,
-            f"{write.name} changes {value} in the same turn that {read.name} first reads it, so the read cannot stop it.",
-            "Make the write wait for the read's result, or have the tool check its own preconditions.",
-            calls=[read.id, write.id],
-            value=value,
-            evidence=[Evidence(text=shown(call), step=call.index) for call in (read, write)],
-        )
+        if value not in self.known and not reads_back:
+            self._flag(read, write, value, f"changes {value} without waiting for {read.name}, which first reads it")
+
+    def _judge_guesses(self, read: Call, result: Result) -> None:
+        for write, guess in self.guesses:
+            field = guess.path.rpartition(".")[2].partition("[")[0]
+            nouns = set(words_of(field)) - {"id", "ids"}
+            if nouns and (nouns <= set(words_of(read.name)) or field in result.text):
+                self._flag(
+                    read, write, guess.value, f"guesses its {field} without waiting for {read.name}, which gives it"
+                )
+
+    def _flag(self, read: Call, write: Call, value: str, fault: str) -> None:
+        if write.index not in self.flagged:
+            self.flagged.add(write.index)
+            self.report(
+                write,
+                f"{write.name} {fault} in the same turn.",
+                "Make the write wait for the read's result, or have the tool check its own preconditions.",
+                calls=[read.id, write.id],
+                value=value,
+                evidence=[Evidence(text=shown(call), step=call.index) for call in (read, write)],
+            )
 
 
 def _identifiers(call: Call) -> list[str]:
