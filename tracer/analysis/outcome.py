@@ -7,9 +7,11 @@ import json
 import re
 from typing import Any
 
+from tracer.analysis.effects import words_of
 from tracer.model import Result
 
 _HEAD, _TAIL, _SHORT = 400, 160, 300
+_FIELD_SUFFIXES = ("id", "ids", "name", "number")
 
 _LABELS = r"(?:\s*(?:<\w+>|(?:output|observation|result|stderr|stdout):))*[\s\"'\[❌]*"
 _OPENING = re.compile(
@@ -26,7 +28,7 @@ _COMPLAINT = re.compile(
     r"|(?:service|temporarily) unavailable"
     r"|failed(?: to\b| with\b|[:.]|$)|unable to|could(?: not|n't)|is required|missing required"
     r"|(?:unknown|unrecogni[sz]ed) (?:tool|command|option))"
-    r"|(?:^|: )(?:invalid|cannot|can't|insufficient|error)\b"
+    r"|(?:^|: )(?:invalid|missing|cannot|can't|insufficient|error)\b"
 )
 _ALL_WELL = re.compile(r"\b(?:0|no) (?:failed|errors?)|success|\bwarning\b")
 _LEADING_LABELS = re.compile(_LABELS)
@@ -88,7 +90,7 @@ def looks_pending(result: Result) -> bool:
     """Whether the result says that the work is still going on."""
     text = result.text
     head = text[:_HEAD].lower()
-    if result.running or _BUSY.search(head):
+    if result.running or _BUSY.search(text[: 5 * _HEAD].lower()):
         return True
     # A record can be "pending" too, such as an order; a job's status is brief, or says that it is a job.
     if _MAYBE_BUSY.search(head):
@@ -99,6 +101,13 @@ def looks_pending(result: Result) -> bool:
 def says_missing(text: str) -> bool:
     """Whether an error says that something it was asked for does not exist."""
     return _MISSING.search(text, 0, 2 * _HEAD) is not None
+
+
+def names_field(text: str, path: str) -> bool:
+    """Whether an error speaks of what an argument is for, as "no such order" does of `order_id`."""
+    field = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
+    subject = [word.removesuffix("s") for word in words_of(field) if word not in _FIELD_SUFFIXES]
+    return bool(subject) and set(subject) <= {word.removesuffix("s") for word in words_of(text[:_HEAD])}
 
 
 def says_malformed(text: str) -> bool:

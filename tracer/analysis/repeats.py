@@ -6,7 +6,9 @@ from typing import Any
 
 from rapidfuzz import fuzz
 
-from tracer.analysis.provenance.values import leaves
+from tracer.analysis.outcome import names_field
+from tracer.analysis.provenance import Provenance
+from tracer.analysis.provenance.values import Role, leaves, values_of
 from tracer.model import Call
 
 _INCIDENTAL_KEY = re.compile(
@@ -29,6 +31,8 @@ _UUID = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{
 _WAIT = re.compile(r"(?:\b|_)(?:sleep|wait|poll)(?:\b|_)", re.IGNORECASE)
 _ERROR_LENGTH = 2000
 _ALIKE = 75
+_LONGEST_VARIANT = 400
+_FILE = re.compile(r"[\w.~/-]*/[^/\n]{1,200}\.\w{1,5}")
 
 
 def essential_arguments(call: Call) -> Any:
@@ -45,6 +49,12 @@ def call_key(call: Call) -> int:
     return hash((call.name, json.dumps(essential_arguments(call), sort_keys=True, default=str)))
 
 
+def same_moment(earlier: Call, call: Call) -> bool:
+    """In a call that works, a timestamp may be what names its subject, such as a chat message."""
+    old, new = (each.arguments if isinstance(each.arguments, dict) else {} for each in (earlier, call))
+    return all(old.get(key) == new.get(key) for key in ("ts", "timestamp"))
+
+
 def steady(text: str) -> str:
     return _INCIDENTAL_TEXT.sub("~", text)
 
@@ -59,7 +69,48 @@ def error_key(call: Call, text: str) -> int:
     return hash(_UUID.sub("~", steady(text)))
 
 
-def rewords(earlier: str, later: str) -> bool:
+def is_variant(earlier: Call, call: Call) -> bool:
+    """Whether two calls are nearly the same command."""
+    if earlier.name != call.name or not isinstance(call.arguments, dict) or not isinstance(earlier.arguments, dict):
+        return False
+    old, new = (str(each.arguments.get("command", each.arguments.get("cmd", ""))) for each in (earlier, call))
+    return " " in new and len(new) < _LONGEST_VARIANT and _rewords(old, new)
+
+
+def is_blind_retry(earlier: Call, call: Call, error: str, provenance: Provenance) -> bool:
+    """Whether a call that failed like an earlier one was another go at the same thing, with nothing behind the change.
+
+    The alternatives are a call for a different thing, and a real attempt at a fix.
+    """
+    old, new = ({path: str(leaf) for path, _, leaf in leaves(essential_arguments(each))} for each in (earlier, call))
+    changed = {path: text for path, text in new.items() if _gist(old.get(path, "")) != _gist(text)}
+    if not changed:
+        return True
+    if earlier.turn == call.turn:
+        return False
+    blamed = {path for path in new if names_field(error, path)}
+    if blamed and blamed.isdisjoint(changed):
+        return True
+    guesses = {value.path for value in provenance.ungiven(call) if value.role >= Role.IDENTIFIER}
+    if guesses & blamed:
+        return True
+    if any(" " in text and not _rewords(old.get(path, ""), text) for path, text in changed.items()):
+        return False
+    given = [text for text in changed.values() if len(text) > 3 and provenance.was_given(text, call.index)]
+    if not all(provenance.was_given(text, earlier.index) for text in given):
+        return False
+    has_target = (value.role >= Role.LIKELY and value.path not in changed for value in values_of(call, {}))
+    return not given or any(has_target)
+
+
+def _gist(text: str) -> str:
+    """A value without what is cosmetic: case, spacing, and the folders before a file's name."""
+    if _FILE.fullmatch(text):
+        text = text.rpartition("/")[2]
+    return "".join(text.lower().split())
+
+
+def _rewords(earlier: str, later: str) -> bool:
     return fuzz.ratio(earlier[:_ERROR_LENGTH], later[:_ERROR_LENGTH], score_cutoff=_ALIKE) > 0
 
 

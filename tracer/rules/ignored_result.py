@@ -7,6 +7,7 @@ from tracer.analysis.effects import effect_of
 from tracer.analysis.outcome import looks_pending
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.sources import source_text
+from tracer.analysis.provenance.spelling import bare
 from tracer.analysis.provenance.statements import Statement, statements
 from tracer.analysis.provenance.values import action_of
 from tracer.model import Call, Decision, Evidence, Message, Result, Setup, Turn
@@ -77,14 +78,19 @@ class IgnoredResult(Rule):
         self._denied: set[int] = set()
         self._sources: deque[int] = deque(maxlen=_RECENT_SOURCES)
         self._figures: dict[int, list[int]] = {}
-        self._judged: set[str] = set()
-        self._has_results = False
+        self._judged: set[bytes] = set()
+        self._has_results = self._has_tools = False
 
     def on_setup(self, setup: Setup) -> None:
         self._sources.append(setup.index)
+        self._has_tools = bool(setup.tools)
 
     def on_message(self, message: Message) -> None:
         self._sources.append(message.index)
+
+    def on_call(self, call: Call) -> None:
+        # An ID that the model passes to a tool is reported there, by invented-id.
+        self._judged.update(bare(value.text) for value in self.provenance.ungiven(call))
 
     def on_decision(self, decision: Decision) -> None:
         if decision.call_step is not None and decision.verdict == "deny":
@@ -123,10 +129,10 @@ class IgnoredResult(Rule):
             return
         if self._undone and not claims.admits_trouble(text):
             self._check_claims(turn, text)
-        if self._has_results:
+        if self._has_results or self._has_tools:
             stated = list(statements(text))
             for statement in stated:
-                if statement.text not in self._judged:
+                if bare(statement.text) not in self._judged and (self._has_results or statement.labelled):
                     self._check_statement(turn, text, statement, stated)
 
     def _remember(self, action: str, undone: Undone) -> None:
@@ -157,13 +163,13 @@ class IgnoredResult(Rule):
             return
         if self.provenance.was_given(value, turn.index + 1):
             return
-        if statement.amount is not None and (claims.is_worked_out(line) or self._follows(turn, statement, stated)):
-            self._judged.add(value)
+        self._judged.add(bare(value))
+        if statement.amount is not None and (
+            claims.is_worked_out(line) or self._follows(turn, statement, stated, line)
+        ):
             return
-        self._judged.add(value)
         origin = self.provenance.origin(value, turn.index)
         is_id = statement.labelled or (origin.is_slip and sum(map(str.isdigit, value)) > 3 and not value.isdigit())
-        # An ID that the model had passed to a tool is reported there, by invented-id.
         if origin.kind not in ("nowhere", "example") or (statement.amount is None and not is_id):
             return
         nearest = origin.nearest if statement.amount is None else ()
@@ -179,7 +185,7 @@ class IgnoredResult(Rule):
             ],
         )
 
-    def _follows(self, turn: Turn, statement: Statement, stated: list[Statement]) -> bool:
+    def _follows(self, turn: Turn, statement: Statement, stated: list[Statement], line: str) -> bool:
         self._figures = {
             index: self._figures.get(index) or claims.cents_in(source_text(turn.siblings[index])[:_MOST_TEXT])
             for index in self._sources
@@ -187,7 +193,7 @@ class IgnoredResult(Rule):
         nearby = sorted(stated, key=lambda each: abs(each.start - statement.start))
         others = [round(each.amount * 100) for each in nearby if each.amount and each.amount != statement.amount]
         known = {figure for figures in self._figures.values() for figure in figures}
-        return claims.follows_from(round((statement.amount or 0) * 100), others, known)
+        return claims.follows_from(round((statement.amount or 0) * 100), others, known, line)
 
 
 def _alike(undone: Undone, call: Call) -> bool:

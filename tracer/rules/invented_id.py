@@ -1,7 +1,7 @@
 import re
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from tracer.analysis.outcome import says_missing
+from tracer.analysis.outcome import names_field, says_missing
 from tracer.analysis.provenance import Origin, Provenance
 from tracer.analysis.provenance.spelling import bare, locate
 from tracer.analysis.provenance.values import Role, is_offered
@@ -120,6 +120,4 @@ class InventedId(Rule):
 
 def _blames(result: Result, origin: Origin) -> bool:
     """Whether an error names the value, or the kind of thing that its field is for."""
-    text = result.text[:1000]
-    subject = re.sub(r"(?i)[_-]?ids?$|\[\d+\]", "", origin.path.rpartition(".")[2])
-    return bool(locate(bare(origin.value), text) or locate(bare(subject), text))
+    return bool(locate(bare(origin.value), result.text[:1000])) or names_field(result.text, origin.path)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 from tracer.analysis.effects import effect_of
 from tracer.analysis.outcome import looks_pending, says_malformed
 from tracer.analysis.provenance import Provenance
-from tracer.analysis.provenance.values import Role, action_of, leaves, values_of
-from tracer.analysis.repeats import call_key, error_key, essential_arguments, rewords, steady, waits
-from tracer.model import Call, Decision, Evidence, Finding, Message, Notice, Result, Step, Turn
+from tracer.analysis.provenance.values import action_of
+from tracer.analysis.repeats import call_key, error_key, is_blind_retry, is_variant, same_moment, steady, waits
+from tracer.model import Call, Decision, Evidence, Finding, Message, Notice, Result, Step, Turn, has_media
 from tracer.rules.base import Rule
 from tracer.text import one_line, plural
 
@@ -129,7 +129,7 @@ class RetryLoop(Rule):
         self._failing: dict[str, dict[int, Streak]] = {}
         self._open: dict[int, tuple[Call, int]] = {}
         self._episode: Episode | None = None
-        self._previous: Call | None = None
+        self._previous: tuple[Call, Result] | None = None
         self._forgotten: set[int] = set()
         # The latest steps at which the world may have changed, the model learnt something, the user spoke, time passed.
         self._changed = self._learnt = self._spoke = self._waited = -1
@@ -179,28 +179,32 @@ class RetryLoop(Rule):
             self._failing.pop(action_of(call), None)
             if waits(call):
                 self._waited = result.index
-        self._previous = call
+        self._previous = call, result
 
     def _progress(self, call: Call, result: Result, *, is_new: bool) -> None:
-        self._learnt = result.index
         effect = effect_of(call.name, call.arguments, call.tool) if is_new and not waits(call) else "read"
-        if effect == "write" or (effect == "unknown" and not self._rewords_previous(call)):
+        # Another spelling of the command just run changes no more than that did, and may show nothing new.
+        if effect != "write" and self._previous and is_variant(self._previous[0], call):
+            if self._previous[1].content != result.content:
+                self._learnt = result.index
+            return
+        self._learnt = result.index
+        if effect != "read":
             self._changed = result.index
-
-    def _rewords_previous(self, call: Call) -> bool:
-        """Another spelling of the command just run changes no more than that did."""
-        earlier = self._previous
-        if earlier is None or earlier.name != call.name or not 10 < call.tokens < 100:
-            return False
-        return rewords(str(earlier.arguments), str(call.arguments))
 
     def _is_repeat(self, streak: Streak, call: Call, result: Result, failed: bool) -> bool:
         earlier = cast(Result, result.siblings[streak.tries[-1].result])
         if failed:
             return error_key(call, earlier.text) == error_key(call, result.text)
+        if not same_moment(cast(Call, call.siblings[streak.tries[-1].step]), call):
+            return False
         if earlier.content == result.content:
             return True
-        return abs(earlier.tokens - result.tokens) < 20 and steady(earlier.text) == steady(result.text)
+        return (
+            not has_media(result.content)
+            and abs(earlier.tokens - result.tokens) < 20
+            and steady(earlier.text) == steady(result.text)
+        )
 
     def _repeat(self, streak: Streak, call: Call, result: Result, failed: bool) -> None:
         last = streak.tries[-1].result
@@ -238,28 +242,10 @@ class RetryLoop(Rule):
             self._flag(streak, call, result, "failing")
 
     def _is_blind(self, last: Try, call: Call, result: Result) -> bool:
-        """Whether a call is another go at the same thing, with nothing behind what it changed."""
         earlier = cast(Call, call.siblings[last.step])
         if earlier.turn != call.turn and says_malformed(result.text):
             return True
-        if self._changed > last.result:
-            return False
-        old, new = (
-            {path: str(leaf) for path, _, leaf in leaves(essential_arguments(each))} for each in (earlier, call)
-        )
-        changed = {path: text for path, text in new.items() if old.get(path) != text}
-        if not changed:
-            return True
-        if earlier.turn == call.turn:
-            return False
-        if any(" " in text and not rewords(old.get(path, ""), text) for path, text in changed.items()):
-            return False
-        given = [text for text in changed.values() if len(text) > 3 and self.provenance.was_given(text, call.index)]
-        if not given:
-            return True
-        if not all(self.provenance.was_given(text, last.step) for text in given):
-            return False
-        return any(value.role >= Role.LIKELY and old.get(value.path) == value.text for value in values_of(call, {}))
+        return self._changed < last.result and is_blind_retry(earlier, call, result.text, self.provenance)
 
     def _flag(self, streak: Streak, call: Call, result: Result, kind: str) -> None:
         tries = streak.tries[-1:] if streak.episode else streak.tries

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import OSA
 
+from tracer.analysis.effects import effect_of
 from tracer.analysis.outcome import went_wrong
 from tracer.analysis.provenance import sources
 from tracer.analysis.provenance.lexicon import Lexicon
@@ -109,8 +110,14 @@ class Provenance:
         return replace(origin, path=value.path, identifier=is_identifier)
 
     def ungiven(self, call: Call) -> list[Value]:
-        """What may be an identifier in a call that awaits its result, and is in nothing that the model was given."""
-        return self._open.get(call.index, ([], []))[1]
+        """What may be an identifier in a call, and is in nothing that the model was given."""
+        if call.index in self._open:
+            return self._open[call.index][1]
+        return [
+            value
+            for value in values_of(call, self._tools)
+            if value.role == Role.PLACEHOLDER or (value.role and not self.was_given(value.text, call.index))
+        ]
 
     def was_given(self, value: str, before: int | None = None) -> bool:
         before = self._next if before is None else before
@@ -153,13 +160,10 @@ class Provenance:
             self._own.add(tokens(words), step.index)
 
     def _take_call(self, call: Call) -> None:
-        ungiven = [
-            value
-            for value in values_of(call, self._tools)
-            if value.role == Role.PLACEHOLDER or (value.role and not self.was_given(value.text, call.index))
-        ]
-        self._open[call.index] = tokens(sources.source_text(call)), ungiven
-        self._own.add(self._open[call.index][0], call.index)
+        words = tokens(sources.source_text(call))
+        self._own.add(words, call.index)
+        may_create = effect_of(call.name, call.arguments) != "read"
+        self._open[call.index] = words if may_create else [], self.ungiven(call)
 
     def _take_result(self, result: Result) -> None:
         asked, ungiven = self._open.get(-1 if result.call_step is None else result.call_step, ([], []))
@@ -171,7 +175,7 @@ class Provenance:
             self._returned.add(words, result.index, without=echoes)
             if echoes:
                 self._echoed.add(list(echoes), result.index)
-            if result.call_step is not None:
+            if asked and result.call_step is not None:
                 self._created.add(asked, result.call_step, without=echoes)
         if result.call_step is not None and not result.running:
             self._open.pop(result.call_step, None)

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 _CODE_BLOCK = re.compile(r"```.*?(?:```|$)", re.DOTALL)
 _WORD_WITH_DIGIT = re.compile(
-    r"(?<![\w#./@$€£,:-])#?(?=[A-Za-z_-]{0,40}\d)[A-Za-z0-9][\w-]{3,80}(?![\w/@-]|[.,:]\w)", re.ASCII
+    r"(?<![\w#./@$€£,:%=&\\-])#?(?=[A-Za-z_-]{0,40}\d)[A-Za-z0-9][\w-]{3,80}(?![\w/@-]|[.,:]\w)", re.ASCII
 )
 _AMOUNT = re.compile(r"[$€£] ?(\d+(?:,\d{3})*(?:\.\d\d?)?)(?![\d,.]*\d)(?! ?(?:[kKMB]|[mb]illion|trillion|thousand)\b)")
 _NOT_AN_ID = re.compile(
     r"[\d-]*\d\d?-\d\d?(?:T\d*)?|\d+-?[a-z][a-z-]*|\d+[A-Z]{1,3}|\d{1,4}(?:-\d{1,4})?|[A-Za-z_-]+\d\d?"
 )
 _LABEL = re.compile(
-    r"\b(?:ids?|number|reference|ref|code|confirmation|tracking|order|ticket|reservation|booking|invoice|case|commit"
-    r"|transaction|flight|refund|job)\b(?:\W{0,6}(?:is|was|are))?\W{0,8}$",
+    r"(?<![a-z])(?:ids?|number|reference|ref|code|confirmation|tracking|order|ticket|reservation|booking|invoice|case|commit"
+    r"|transaction|flight|refund|job)\b(?:\W{0,6}(?:is|was|are))?[\s:#*`'\"\\]{0,8}$",
     re.IGNORECASE,
 )
 

@@ -38,15 +38,18 @@ _CODE_NOUNS = _set("number no num nr code key ref reference token hash sha commi
 # Public vocabularies, which a model knows without being told; and counts, which name nothing.
 _VOCABULARIES = _set(
     """model engine voice timezone tz zone locale language lang currency country region airport station zip postal
-    post area status error exit color colour page line row column slide sheet version port max min sort type"""
+    post area status error exit color colour page line row column slide sheet version port max min sort type
+    stock fund city state province airline block"""
 )
 _PROSE = _set(
-    """query q search pattern regex glob text content body message subject title summary description reason note
+    """pattern regex glob text content body message subject title summary description reason note
     comment prompt thought expression answer string str keyword term question label password date time timestamp amount
-    price total format encoding unit range address zip postcode dob version model"""
+    price total format encoding unit range address zip postcode dob version model symbol ticker color"""
 )
+_SEARCHES = _set("query q search")
+_ADDRESSEES = _set("email recipient sender assignee cc bcc")
 _SCRIPTS = _set("command cmd url uri endpoint path file filename dir directory")
-_CHOSEN_BY_CALLER = _set("idempotency idempotent nonce correlation dedup deduplication")
+_CHOSEN_BY_CALLER = _set("idempotency idempotent nonce correlation dedup deduplication session")
 _CREATING = _set("create add new register insert write save store put define make generate start open init upsert set")
 _PREPOSITIONS = _set("to for from in on into with by")
 _FILLER = _set("the a an your my their this some actual valid correct new here value of")
@@ -59,7 +62,11 @@ _CODE = re.compile(r"(?=.*\d)#?[A-Za-z0-9][\w.:-]{3,}", re.ASCII)
 _QUANTITY = re.compile(
     r"\d{4}-\d\d(?:-\d\d.*)?|\d\d?[-./]\d\d?[-./]\d{2,4}|\d\d?:\d\d.*|v?\d+(?:\.\d+)+|\d+(?:x\d+|[a-zA-Z]{1,3})|#[0-9a-fA-F]{6}"
 )
+# Words and slugs ("primary", "usd-coin", "GDP") and first positions, which a model can know without being told.
+_CONVENTIONAL = re.compile(r"-?[01]|[A-Za-z][a-z.-]*|[A-Z]{1,5}|.*[ /].*|\W+")
 _COUNTED = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|^\d{1,5}$|000$|[.:]")
+# How a model labels the items of a list that it is writing, such as a plan's steps.
+_NUMBERED = re.compile(r"[A-Za-z_-]*\d{0,2}")
 _IN_SCRIPT = re.compile(rf"(?<![\w-])(?:{_UUID}|{_HASH}|[A-Za-z]{{2,}}[-_]\d{{3,}})(?![\w-])")
 _URL_ROUTE = re.compile(r"https?://[^\s/]+(/[^\s?#'\"]*)")
 _IN_ROUTE = re.compile(
@@ -67,6 +74,7 @@ _IN_ROUTE = re.compile(
 )
 _STAND_IN_PATH = re.compile(r"[\w.~/-]{0,40}\bpath/to/[\w./-]*")
 _BLANK = re.compile(r"<[\w -]+>|\{\{?[\w .-]+\}\}?|\[[A-Za-z][A-Za-z_ -]+\]|\$\{[\w.]+\}|\?+|[xX]{3,}")
+_PLAINLY_BLANK = re.compile(r"<[\w -]*[_ -](?:id|email)>|your[_-]\w+|\w+_placeholder", re.IGNORECASE)
 _STAND_IN_WORDS = _set("your placeholder unknown tbd todo insert replace dummy")
 _LIST_ITEM = re.compile(r"[^\s,;\[\]'\"]+")
 
@@ -95,6 +103,8 @@ def values_of(call: Call, tools: dict[str, Tool]) -> Iterator[Value]:
     for path, key, leaf in leaves(call.arguments if isinstance(call.arguments, dict | list) else None):
         for place, name, item in _opened(path, key, leaf):
             text, field = str(item).strip(), _field(action, name)
+            if field == "id" and place.endswith("].id") and _NUMBERED.fullmatch(text):
+                field = "new"
             if field == "script":
                 yield from _in_script(text, place)
             if text and len(text) <= _LONGEST_VALUE:
@@ -122,7 +132,7 @@ def _offers(schema: Json, text: str) -> bool:
 
 
 def _opened(path: str, key: str, leaf: Any) -> Iterator[tuple[str, str, Any]]:
-    if isinstance(leaf, str) and _field("", key) not in ("prose", "script"):
+    if isinstance(leaf, str) and _field("", key) not in ("prose", "search", "script"):
         if leaf[:1] in ("[", "{"):
             for spelling in (leaf, leaf.replace("'", '"')):
                 try:
@@ -137,7 +147,7 @@ def _opened(path: str, key: str, leaf: Any) -> Iterator[tuple[str, str, Any]]:
 
 @lru_cache(maxsize=4096)
 def _field(action: str, key: str) -> str:
-    """What a field is for, by its name: "id", "code", "email", "new", "prose", "script" or "other"."""
+    """What a field is for, by its name: "id", "code", "email", "new", "search", "prose", "script" or "other"."""
     words = [
         word.removesuffix("s") if word not in _PROSE | _VOCABULARIES else word
         for word in words_of(key.replace("IDs", "Ids"))
@@ -147,14 +157,20 @@ def _field(action: str, key: str) -> str:
         noun in _ID_NOUNS and qualifiers == ["request"] and _creates(action, [])
     ):
         return "new"
-    if noun in _ID_NOUNS or (noun in _CODE_NOUNS and (qualifiers or noun not in ("code", "key"))):
+    if noun in _ID_NOUNS or (
+        noun in _CODE_NOUNS and (qualifiers or noun not in ("code", "key", "number", "no", "num"))
+    ):
         if _VOCABULARIES.intersection(qualifiers[-1:]):
             return "other" if noun in _ID_NOUNS else "prose"
-        return "new" if _creates(action, qualifiers) else "id" if noun in _ID_NOUNS else "code"
+        if _creates(action, qualifiers):
+            return "new"
+        return "id" if noun in _ID_NOUNS else "other" if noun == "key" else "code"
     if noun in _SCRIPTS:
         return "script"
-    if "email" in words and noun in ("email", "address"):
+    if noun in _ADDRESSEES or words[-2:] == ["email", "address"]:
         return "email"
+    if noun in _SEARCHES:
+        return "search"
     if noun in _PROSE or noun == "code":
         return "prose"
     return "new" if noun == "name" and _creates(action, qualifiers) else "other"
@@ -166,7 +182,7 @@ def _creates(action: str, thing: list[str]) -> bool:
     if not _CREATING.intersection(words) or _PREPOSITIONS.intersection(words):
         return False
     made = [word.removesuffix("s") for word in words if word not in _CREATING]
-    return not thing or (made[-1:] == thing[-1:] and not {"set", "open", "start"}.intersection(words))
+    return not thing or ("".join(made[-1:]).startswith(thing[-1]) and not {"set", "open", "start"}.intersection(words))
 
 
 def _role(text: str, key: str, field: str, is_text: bool, tools: dict[str, Tool]) -> Role:
@@ -176,14 +192,18 @@ def _role(text: str, key: str, field: str, is_text: bool, tools: dict[str, Tool]
         return Role.PLACEHOLDER
     if _EMAIL.fullmatch(text):
         return Role.IDENTIFIER
+    if field == "search":
+        return Role.PLAIN
+    if field == "other" and _PLAINLY_BLANK.fullmatch(text):
+        return Role.PLACEHOLDER
     is_code = bool(_CODE.fullmatch(text)) and not _QUANTITY.fullmatch(text)
     if field == "id":
-        # A lone word may be a convention ("primary", "me"), and a small number a position.
-        is_plain = text.isalpha() and not text.isupper() if len(text) > 2 else True
-        return Role.POSSIBLE if is_plain or " " in text or "/" in text else Role.IDENTIFIER
+        if not _CONVENTIONAL.fullmatch(text):
+            return Role.IDENTIFIER
+        return Role.LIKELY if len(text) > 5 else Role.POSSIBLE
     if field == "code":
         is_code = is_code or (len(text) > 6 and re.fullmatch(r"[\d\s()+-]+", text) is not None)
-        return Role.IDENTIFIER if is_code and (is_text or len(text) > 4) else Role.POSSIBLE
+        return Role.IDENTIFIER if is_code and (is_text or (len(text) > 4 and text[-2:] != "00")) else Role.POSSIBLE
     if field == "other" and is_text and _OPAQUE.fullmatch(text):
         return Role.IDENTIFIER
     if not is_code or not (is_text or len(text) > 5):
@@ -201,7 +221,7 @@ def _stands_in(text: str, key: str) -> bool:
     words, named = set(words_of(text)), set(words_of(key))
     if words & _STAND_IN_WORDS or (len(words) > 1 and words & {"id", "ids"}):
         return True
-    return bool(words - _FILLER) and words <= named | _FILLER | {"user", "customer"}
+    return bool(words - _FILLER) and words <= named | _FILLER | {"user", "customer", "email"}
 
 
 def _in_script(text: str, path: str) -> Iterator[Value]:
