@@ -1,40 +1,120 @@
-"""Reading and writing files. A format is recognised from the content, never from the name."""
+"""Reading and writing files. A format is recognised from the content, never from the name.
 
-import gzip
+A format that can be read is a module with `recognises(first document)` and `read(source, documents)`, which yields a
+`Family` for each conversation. `MANY` says that one file can hold many of them.
+"""
+
+import contextlib
 import json
-import re
+import logging
 import zlib
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from pydantic import ValidationError
+
 from tracer.errors import TracerError
-from tracer.formats import conversation, trace
+from tracer.formats import atif, cassette, claude_code, conversation, trace
+from tracer.formats.otel import reading as otel
+from tracer.formats.source import Source, check_depth, too_deep
 from tracer.model import Run
 
-_SPACE = re.compile(r"\s*")
+_FORMATS = (trace, claude_code, cassette, atif, conversation, otel)
+_KINDS = "a trace, a conversation, a Claude Code transcript, a vcrpy cassette, OpenTelemetry spans or ATIF"
+_PREAMBLE = 50
+"""How many documents of unknown shape may come before the one that tells the format."""
+
+
+class UnknownFormatError(TracerError):
+    """The file is of no kind that can be imported."""
 
 
 def read_runs(path: Path) -> Iterator[Run]:
-    """The runs in a file, masked and without findings."""
+    """The runs in a file, masked and unchecked. Raises `TracerError` for the first problem, after all that is sound."""
+    source, problems = Source(path), list[str]()
+    for family in read_families(source, problems):
+        yield from family
+    if problems:
+        raise TracerError(problems[0])
+    for warning in source.warnings:
+        logging.getLogger("tracer").warning("tracer: %s", warning)
+
+
+def read_families(source: Source, problems: list[str], share: tuple[int, int] = (0, 1)) -> Iterator[list[Run]]:
+    """Runs that belong together, parents first. `share` is (k, n): every n-th family, from the k-th on.
+
+    What cannot be read goes to `problems`, and does not stop what can. Raises `UnknownFormatError`.
+    """
+    with _noting(source, problems):
+        reader, documents = _recognise(source)
+        for build in islice(reader.read(source, documents), share[0], None, share[1]):
+            runs = []
+            with _noting(source, problems):
+                runs = _checked(build())
+            yield runs
+    if source.damaged:
+        (line, cause), more = next(iter(source.damaged.items())), len(source.damaged) - 1
+        problems.insert(0, f"{source.path}: line {line} is not JSON ({cause})" + f", nor are {more} more" * bool(more))
+
+
+def holds_many(path: Path) -> bool:
+    """Whether processes could share the reading of this file."""
+    source = Source(path)
+    with contextlib.suppress(UnknownFormatError), _noting(source, []):
+        return bool(_recognise(source)[0].MANY)
+    return False
+
+
+def _recognise(source: Source) -> tuple[ModuleType, Iterator[Any]]:
+    source.check_size()
+    head = source.head()
+    if cassette.looks_like_yaml(head):
+        return cassette, cassette.yaml_documents(source)
+    if head.startswith(("{", "[")):
+        documents, seen = source.documents(), []
+        for document in islice(documents, _PREAMBLE):
+            seen.append(document)
+            for reader in _FORMATS:
+                if reader.recognises(document):
+                    return reader, chain(seen, documents)
+    raise UnknownFormatError(f"{source.path} is not {_KINDS}." if head else f"{source.path} is empty.")
+
+
+def _checked(runs: list[Run]) -> list[Run]:
+    """Arguments can come as JSON within a string, which the file's own depth does not show."""
+    for run in runs:
+        check_depth([call.arguments for call in run.calls])
+    return runs
+
+
+@contextlib.contextmanager
+def _noting(source: Source, problems: list[str]) -> Iterator[None]:
+    """Readers take the shape of their input on trust, so Python's own errors here mean that it has another."""
+    place = source.path
     try:
-        documents = _documents(path)
-        first = list(islice(documents, 1))
-        documents = chain(first, documents)
-        if first and trace.recognises(first[0]):
-            yield from trace.read(documents)
-        else:
-            yield from conversation.read(documents, path)
-    except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
-        raise TracerError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+        yield
+    except (OSError, EOFError, zlib.error) as error:
+        problems.append(f"{place}: {getattr(error, 'strerror', None) or error}")
+    except MemoryError:
+        problems.append(f"{place}: there is not enough memory to read it")
+    except json.JSONDecodeError as error:
+        problems.append(f"{place}: line {error.lineno}, column {error.colno}: not JSON ({error.msg})")
+    except UnicodeDecodeError as error:
+        problems.append(f"{place}: byte {error.start} is not {error.encoding.upper()}. Save the file as UTF-8.")
+    except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError) as error:
+        line = f"line {source.line}: " if source.line > 1 else ""
+        problems.append(f"{place}: {line}{_cause(error)}")
 
 
-def _documents(path: Path) -> Iterator[Any]:
-    """JSON values one after another, which covers JSON Lines and pretty-printed files alike."""
-    data = path.read_bytes()
-    text = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode("utf-8-sig")
-    decoder, place = json.JSONDecoder(), 0
-    while (place := _SPACE.match(text, place).end()) < len(text):  # type: ignore[union-attr]
-        document, place = decoder.raw_decode(text, place)
-        yield document
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):  # its own text quotes the input, which may hold a key
+        first = error.errors()[0]
+        return f"{error.title.lower()} field `{'.'.join(map(str, first['loc']))}`: {first['msg']}"
+    if isinstance(error, KeyError):
+        return f"the field {error} is missing"
+    if isinstance(error, RecursionError):
+        return str(too_deep())
+    return str(error) if isinstance(error, ValueError) else f"a field has the wrong type ({error})"

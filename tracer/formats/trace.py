@@ -7,11 +7,18 @@ Each line is an object whose first key says what it is: `tracer` (the format ver
 import base64
 import json
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
+from tracer.formats.dialogue import Family
+from tracer.formats.integrity import check_api, check_run
+from tracer.formats.source import Source
 from tracer.model import STEP_TYPES, Exchanged, Finding, Json, Message, Response, Result, Run, Step, Steps, blocks_of
+from tracer.record.exchange import Exchange
+from tracer.record.reading import Reader
 
 VERSION = 1
+MANY = True
 
 # A long text that a step holds already is written in a message as this mark and a number.
 _SAME_AS = "\x1a"
@@ -76,47 +83,60 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def read(lines: Iterable[Any]) -> Iterator[Run]:
-    """Raises `ValueError` with the number of the line that is wrong."""
-    reading: _Reading | None = None
-    for number, line in enumerate(lines, 1):
-        if recognises(line) and reading is not None:
-            yield reading.finish()
-        try:
-            if recognises(line):
-                reading = _Reading(line)
-            elif reading is not None:
-                reading.take(line)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-            raise ValueError(f"record {number} of the trace: {cause}") from error
-    if reading is not None:
-        yield reading.finish()
+def read(source: Source, documents: Iterable[Any]) -> Iterator[Family]:
+    reader = Reader()
+    lines: list[tuple[int, Any]] = []
+    members: list[Any] = []
+    for document in documents:
+        if recognises(document):
+            if document["tracer"] != VERSION:
+                found = document["tracer"]
+                raise ValueError(f"it has format {found}, and this tracer reads up to {VERSION}. Upgrade tracer.")
+            if lines and document["run"].get("parent") not in members:
+                yield partial(_build, lines, source, reader)
+                lines, members = [], []
+            members.append(document["run"]["id"])
+        lines.append((source.line, document))
+    yield partial(_build, lines, source, reader)
+
+
+def _build(lines: list[tuple[int, Any]], source: Source, reader: Reader) -> list[Run]:
+    readings: list[_Reading] = []
+    for source.line, line in lines:
+        if recognises(line):
+            readings.append(_Reading(line, reader))
+        elif readings:
+            readings[-1].take(line)
+        else:
+            raise ValueError("a trace must start with a run's header")
+    source.line = 1
+    return [reading.finish() for reading in readings]
 
 
 class _Reading:
-    def __init__(self, header: Json) -> None:
-        if header["tracer"] > VERSION:
-            raise ValueError(
-                f"it has format {header['tracer']}, and this tracer reads up to {VERSION}. Upgrade tracer."
-            )
+    """A file from elsewhere may hold keys, so all of it is masked."""
+
+    def __init__(self, header: Json, reader: Reader) -> None:
+        self._reader, self._masker = reader, reader.masker
         self._expected = header["steps"], header["messages"]
         self._steps = Steps()
         self._messages: list[Json] = []
         self._responses: dict[int, Response] = {}
         self._shared: Json = {}
-        self._run = Run(**header["run"], steps=self._steps, messages=self._messages, responses=self._responses)
+        fields = self._masker.json(header["run"])
+        self._run = Run(**fields, findings=[], steps=self._steps, messages=self._messages, responses=self._responses)
 
     def take(self, line: Json) -> None:
         if "step" in line:
-            self._step(dict(line))
+            self._step(dict(self._masker.json(line)))
         elif "message" in line:
-            self._messages.append(_map_strings(line["body"], self._text))
+            if line["message"] != len(self._messages) or not isinstance(line["body"], dict):
+                raise ValueError(f"message {len(self._messages)} should stand here")
+            self._messages.append(_map_strings(self._masker.json(line["body"]), self._text))
         elif "response" in line:
-            body = base64.b64decode(line["base64"]) if "base64" in line else line["body"].encode()
-            self._responses[line["response"]] = Response(line["status"], line["headers"], body)
+            self._response(line)
         else:
-            self._run.findings.append(Finding(**line["finding"]))
+            self._run.findings.append(Finding(**self._masker.json(line["finding"])))
 
     def finish(self) -> Run:
         if (len(self._steps), len(self._messages)) != self._expected:
@@ -125,24 +145,41 @@ class _Reading:
                 f"the trace is cut short: it has {len(self._steps)} of its {steps} steps "
                 f"and {len(self._messages)} of its {messages} messages"
             )
+        check_run(self._run)
         return self._run
 
     def _step(self, fields: Json) -> None:
         if fields.pop("step") != len(self._steps):
             raise ValueError(f"step {len(self._steps)} should stand here")
-        request = fields.get("request")
+        if fields["kind"] not in STEP_TYPES:
+            raise ValueError(f"{fields['kind']!r} is no kind of step")
         step = STEP_TYPES[fields["kind"]](**fields, index=len(self._steps))
-        if isinstance(step, Exchanged) and request is not None:
-            if step.request.base is not None and not 0 <= step.request.base < step.index:
-                raise ValueError("a request must build on an earlier one")
-            self._shared.update({key: request[key] for key in ("params", "headers") if key in request})
+        if isinstance(step, Exchanged):
+            check_api(step)
+            given = [key for key in ("params", "headers") if key in fields["request"]]
+            self._shared.update({key: self._masker.params(getattr(step.request, key)) for key in given})
             vars(step.request).update(self._shared)
         self._steps.append(step)
+
+    def _response(self, line: Json) -> None:
+        index, status = line["response"], line["status"]
+        step = self._steps[index] if index in range(len(self._steps)) else None
+        if not isinstance(step, Exchanged) or status not in range(1000):
+            raise ValueError("a response needs an HTTP status, and a turn or attempt to belong to")
+        body = base64.b64decode(line["base64"]) if "base64" in line else line["body"].encode()
+        headers = {name: str(value) for name, value in line["headers"].items() if name != "content-encoding"}
+        # As if it had just been recorded, since a key can be split over stream events.
+        exchange = Exchange(step.request.api, "", {}, b"", status=int(status), response_headers=headers, chunks=[body])
+        if response := self._reader.outcome(exchange).response:
+            self._responses[step.index] = response
 
     def _text(self, text: str) -> str:
         if not text.startswith(_SAME_AS):
             return text
         if text.startswith(_SAME_AS * 2):
             return text[1:]
-        index, place = map(int, text[1:].split("."))
-        return _texts(self._steps[index])[place]
+        try:
+            index, place = map(int, text[1:].split("."))
+            return _texts(self._steps[index])[place]
+        except (ValueError, IndexError):
+            raise ValueError("a message refers to text that no step holds") from None

@@ -1,0 +1,180 @@
+"""Claude Code's transcripts, and what it prints with `--output-format stream-json`: from their rows to runs."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from tracer.formats.claude_code_rows import MAIN, Chain, Entry, Transcript, is_row
+from tracer.formats.dialogue import Dialogue, Family, elapsed_ms, run_id
+from tracer.formats.source import Source
+from tracer.model import Decision, Json, Run, text_of
+from tracer.text import one_line
+from tracer.wire import ANTHROPIC, WireMessage
+
+MANY = False
+recognises = is_row
+
+_DENIED = ("The user doesn't want to proceed with this tool use", "Permission to use ", "Claude requested permissions")
+_SIDE_AGENTS = ("acompact-", "aprompt_suggestion-")
+_COMMAND = re.compile(r"<command-name>(.*?)</command-name>")
+_UNSEEN = "A transcript leaves out the system prompt, the tool definitions and CLAUDE.md, all of which the model saw."
+
+
+def projects_folder() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "projects"
+
+
+def read(source: Source, _documents: Iterable[Any]) -> Iterator[Family]:
+    """Reads the file afresh, so as to skip the bulky fields that the model never saw."""
+    yield partial(_build, source)
+
+
+def _build(source: Source) -> list[Run]:
+    transcript = Transcript(source)
+    session = transcript.session or source.stem
+    main_id = run_id("claude-code", session)
+    runs = []
+    for key, chain in transcript.chains.items():
+        if not chain.has_answer:
+            continue
+        run = Run(id=main_id, name=transcript.title or _opening_words(chain) or "unnamed", source="claude-code")
+        run.tags = {"session": session, **({"project": chain.facts["cwd"]} if "cwd" in chain.facts else {})}
+        if key != MAIN:
+            callers = transcript.callers if MAIN in transcript.chains else _callers_beside(source.path, session)
+            caller = callers.get(key) or callers.get(chain.prompt)
+            run.id, run.parent = run_id("claude-code", session, key), main_id
+            run.name = (caller and caller.description) or _opening_words(chain) or "sub-agent"
+            run.parent_call = caller and caller.call
+            if caller and caller.chain != MAIN:
+                run.parent = run_id("claude-code", session, caller.chain)
+            run.side = key.startswith(_SIDE_AGENTS) or chain.prompt == "Warmup"
+        runs.append(_Replaying(run, chain, source).finish())
+    return runs
+
+
+def _callers_beside(path: Path, session: str) -> dict[str, Any]:
+    """A sub-agent's file lies beside its session's, or under `<session>/subagents/`."""
+    for folder in path.absolute().parents[:5]:
+        if os.path.isfile(parent := folder / f"{Path(session).name}.jsonl"):
+            return _callers(parent, parent.stat().st_mtime_ns)
+    return {}
+
+
+@lru_cache(maxsize=4)
+def _callers(path: Path, _changed: int) -> dict[str, Any]:
+    try:
+        return Transcript(Source(path)).callers
+    except (OSError, ValueError, TypeError, AttributeError, LookupError):
+        return {}  # importing that file says what is wrong with it
+
+
+def _opening_words(chain: Chain) -> str:
+    for entry in chain.entries:
+        if entry.kind == "user" and not entry.injected:
+            text = text_of([block for block in entry.content if block.get("type") == "text"]).strip()
+            if command := _COMMAND.search(text[:1000]):
+                return one_line(command[1], 60)
+            if text and not text.startswith("<"):
+                return one_line(text, 60)
+    return ""
+
+
+class _Replaying:
+    """Plays one chain's entries into a run."""
+
+    def __init__(self, run: Run, chain: Chain, source: Source) -> None:
+        self._chain, self._source = chain, source
+        self._dialogue = Dialogue(run)
+        self._builder = self._dialogue.builder
+        self._waiting: list[Entry] = []
+        self._answers: dict[int, tuple[int, WireMessage]] = {}
+        """For each turn's entry: where its message stands in the history."""
+        self._last_answer: Entry | None = None
+
+    def finish(self) -> Run:
+        chain = self._chain
+        self._builder.now = chain.entries[0].started
+        labels = {"cwd": "Working directory", "gitBranch": "Git branch"}
+        known = "\n".join(f"{label}: {chain.facts[key]}" for key, label in labels.items() if key in chain.facts)
+        self._dialogue.set_up(None, known, None)
+        self._dialogue.unseen(_UNSEEN)
+        while chain.entries:
+            entry = chain.entries.popleft()
+            self._source.line = entry.line
+            if entry.kind in ("user", "system") and not self._rewinds(entry):
+                self._waiting.append(entry)
+                continue
+            self._hear_waiting()
+            self._take(entry)
+        self._hear_waiting()
+        return self._builder.finish()
+
+    def _take(self, entry: Entry) -> None:
+        dialogue, builder = self._dialogue, self._builder
+        if entry.kind == "turn":
+            return self._turn(entry)
+        self._advance(entry)
+        if entry.kind == "attempt":
+            dialogue.fail(**entry.fields)
+        elif entry.kind == "assistant":
+            dialogue.hear(_message("assistant", entry))
+        elif entry.kind == "summary":
+            dialogue.start_over(_message("user", entry))
+            self._answers.clear()
+        else:
+            place, _ = self._answers[entry.follows]
+            history = builder.history.messages
+            stop = place + 1
+            while stop < len(history) and any(block.get("type") == "tool_result" for block in history[stop].blocks):
+                stop += 1
+            builder.sync([*history[:stop], ANTHROPIC.read_message(_message("user", entry))])
+            self._last_answer = None
+        return None
+
+    def _rewinds(self, entry: Entry) -> bool:
+        """Whether the user went back to an earlier answer that is still in the history, and asked something else."""
+        last, history = self._last_answer, self._builder.history.messages
+        if entry.kind != "user" or last is None or entry.follows == last.line or entry.follows not in self._answers:
+            return False
+        place, message = self._answers[entry.follows]
+        return not entry.has_results and place < len(history) and history[place] is message
+
+    def _turn(self, entry: Entry) -> None:
+        builder = self._builder
+        reply = ANTHROPIC.read_reply({**entry.fields, "content": entry.content})
+        if self._dialogue.params.get("model") != reply.model:
+            self._dialogue.params = {"model": reply.model}
+        builder.now = builder.now or entry.started
+        duration = elapsed_ms(builder.now, entry.ended)
+        self._dialogue.answer(reply, duration_ms=duration, request_id=entry.request_id)
+        offered = builder.history.offered[-1]
+        self._answers[entry.line], self._last_answer = (offered.after, offered.messages[0]), entry
+
+    def _hear_waiting(self) -> None:
+        """Results go first, as they do in the request."""
+        for entry in sorted(self._waiting, key=lambda entry: not entry.has_results):
+            self._advance(entry)
+            for block in entry.content if entry.has_results else ():
+                self._before_result(block, entry)
+            self._dialogue.hear(_message(entry.kind, entry))
+        self._waiting.clear()
+
+    def _before_result(self, block: Json, entry: Entry) -> None:
+        call = self._builder.find_call(str(block.get("tool_use_id")))
+        if call is None:
+            return
+        if block.get("is_error") and (text := str(block.get("content"))).startswith(_DENIED):
+            reason = one_line(text.partition(". ")[0], 200)
+            self._builder.decide(Decision(verdict="deny", rule="permission", reason=reason, call=call.id))
+        elif (duration := elapsed_ms(self._chain.called_at.get(call.id), entry.started)) is not None:
+            self._builder.time_call(call, duration, None)
+
+    def _advance(self, entry: Entry) -> None:
+        self._builder.now = max(self._builder.now or 0, entry.started or 0) or None
+
+
+def _message(role: str, entry: Entry) -> Json:
+    return {"role": role, "content": entry.content}

@@ -1,0 +1,1 @@
+"""OpenTelemetry: reading traces of agents, and exporting runs as spans."""

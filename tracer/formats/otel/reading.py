@@ -1,0 +1,140 @@
+"""From a file's spans to runs: which spans are model calls, and which conversation each belongs to."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from tracer.formats.dialogue import Family, run_id
+from tracer.formats.otel import conventions
+from tracer.formats.otel.agent_run import AgentRun, ModelCall
+from tracer.formats.otel.spans import Span, first, holds_spans, read_spans
+from tracer.formats.source import Source
+from tracer.model import Run
+from tracer.record.secrets import Masker
+
+MANY = False
+recognises = holds_spans
+
+
+@dataclass(slots=True, eq=False)
+class _Node:
+    span: Span
+    kind: conventions.Kind
+    above: "_Node | None" = None
+    """The nearest model, tool or agent span around it."""
+    owner: "_Node | None" = None
+    """The nearest tool or agent span around it."""
+    inner: list["_Node"] = field(default_factory=list)
+
+
+def read(source: Source, documents: Iterable[Any]) -> Iterator[Family]:
+    """An exporter writes a trace in batches, so the whole file is read first."""
+    spans = {(span.trace, span.id): span for document in documents for span in read_spans(document)}
+    source.line = 1
+    yield partial(_build, spans, source.stem)
+
+
+def _build(spans: dict[tuple[str, str], Span], default_name: str) -> list[Run]:
+    sorter = _Sorter(default_name)
+    for node in _calls(_tree(spans)):
+        if node.kind == "model":
+            sorter.model(node)
+        else:
+            sorter.tool(node)
+    return sorter.finish()
+
+
+def _tree(spans: dict[tuple[str, str], Span]) -> list[_Node]:
+    """The spans that matter, in order of time. One whose parent is not in the file counts as a root."""
+    children: defaultdict[tuple[str, str] | None, list[Span]] = defaultdict(list)
+    for span in spans.values():
+        parent = span.trace, span.parent or ""
+        children[parent if parent in spans and span.parent != span.id else None].append(span)
+    nodes, seen = [], 0
+    stack: list[tuple[Span, _Node | None]] = [(span, None) for span in reversed(children[None])]
+    while stack:
+        span, above = stack.pop()
+        seen += 1
+        if (kind := conventions.kind_of(span)) != "other":
+            owner = above.owner if above and above.kind == "model" else above
+            node = _Node(span, kind, above, owner)
+            if above and above.kind == kind:
+                above.inner.append(node)
+            nodes.append(above := node)
+        stack += [(child, above) for child in reversed(children[span.trace, span.id])]
+    if seen < len(spans):
+        raise ValueError("some spans are their own ancestors")
+    return sorted(nodes, key=lambda node: node.span.start or 0)
+
+
+def _calls(nodes: list[_Node]) -> Iterator[_Node]:
+    """Each model call and tool call once, however many layers of instrumentation saw it."""
+    ends: dict[tuple[str, str], float] = {}
+    for node in nodes:
+        span, above = node.span, node.above
+        if node.kind == "tool" and not (above and above.kind == "tool") and "(merged" not in span.name:
+            yield node
+        if node.kind != "model" or node.inner:
+            continue
+        # The innermost span counts, and those around it fill in what it lacks.
+        while above and above.kind == "model" and len(above.inner) == 1:
+            span.attributes = {**above.span.attributes, **span.attributes}
+            span.events = span.events or above.span.events
+            above = above.above
+        response = span.trace, str(span.attributes.get("gen_ai.response.id") or span.id)
+        if ends.get(response, 0) <= (span.start or 0):
+            ends[response] = span.end or 0
+            yield node
+
+
+class _Sorter:
+    def __init__(self, default_name: str) -> None:
+        self._default_name, self._masker = default_name, Masker()
+        self._runs: list[AgentRun] = []
+        self._latest: dict[object, AgentRun] = {}
+        """By owner, or by trace for calls without one; and by that with the conversation's opening."""
+        self._by_answer: dict[object, AgentRun] = {}
+        self._callers: dict[_Node, tuple[AgentRun, Span]] = {}
+
+    def model(self, node: _Node) -> None:
+        call = ModelCall.of(node.span, self._masker)
+        place = node.owner or node.span.trace
+        agent = node.owner and node.owner.kind == "agent" and conventions.agent_name(node.owner.span)
+        run = self._latest.get(place) if call.continues else self._by_answer.get((agent, call.echo))
+        if run is None or not (call.continues or run.last.echo_of_answer == call.echo):
+            run = self._latest.get((place, call.opening))
+            if run is None or not (run.last.failed or len(call.messages) > len(run.last.messages)):
+                run = self._start(node, agent or None)
+        run.add(call)
+        self._latest[place] = self._latest[place, call.opening] = self._latest[node.span.trace, "any"] = run
+        if call.echo_of_answer is not None:
+            self._by_answer[agent, call.echo_of_answer] = run
+
+    def tool(self, node: _Node) -> None:
+        run = self._latest.get(node.owner or node.span.trace) or self._latest.get((node.span.trace, "any"))
+        if run is not None:
+            run.add_tool(node.span)
+            self._callers[node] = run, node.span
+
+    def _start(self, node: _Node, agent: str | None) -> AgentRun:
+        span = node.span
+        name = first(span.attributes, "gen_ai.agent.name") or agent or span.service
+        name = self._default_name if not name or str(name).startswith("unknown_service") else str(name)
+        session = first(span.attributes, "gen_ai.conversation.id", "session.id")
+        tags = {"trace": span.trace.zfill(32), **({"session": str(session)} if session else {})}
+        header = self._masker.json({"name": name, "tags": tags})
+        run = AgentRun(Run(id=run_id("otel", span.trace, span.id), source="otel", **header), self._masker)
+        around = node.owner
+        while around and run.caller is None:
+            if around in self._callers:
+                run.caller = self._callers[around]
+            elif around is not node.owner and around in self._latest:
+                run.caller = self._latest[around], None
+            around = around.owner
+        self._runs.append(run)
+        return run
+
+    def finish(self) -> list[Run]:
+        return [run.finish() for run in self._runs]

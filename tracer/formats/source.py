@@ -1,0 +1,169 @@
+"""A file as a stream of JSON documents, within limits."""
+
+import gzip
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+LARGEST_FILE = 2 * 2**30
+"""After decompression."""
+LARGEST_DOCUMENT = 256 * 2**20
+"""One line of JSON Lines, or a whole file of any other kind."""
+MOST_EXPANSION = 200
+"""How many times its own size a gzip file may hold, unless that is less than `ALWAYS_EXPANDS_TO`."""
+ALWAYS_EXPANDS_TO = 64 * 2**20
+DEEPEST = 100
+
+GZIP_MAGIC = b"\x1f\x8b"
+_BOM = b"\xef\xbb\xbf"
+_SPACE = re.compile(r"[\s\ufeff]*")
+_CHUNK = 2**20
+
+
+class LimitError(ValueError):
+    """The input is past a stated limit."""
+
+
+def too_deep() -> LimitError:
+    return LimitError(f"values are nested more than {DEEPEST} deep, which is the limit")
+
+
+def check_depth(value: Any) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(DEEPEST):
+        if not level:
+            return
+        level = [
+            child
+            for each in level
+            for child in (each.values() if type(each) is dict else each)
+            if type(child) is dict or type(child) is list
+        ]
+    if level:
+        raise too_deep()
+
+
+def parsed(value: Any) -> Any:
+    """Many formats hold JSON in strings. A string that is no JSON object or array stays as it is."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
+        return value
+    try:
+        found = json.loads(value)
+        check_depth(found)
+    except (ValueError, RecursionError):
+        return value
+    return found
+
+
+@dataclass
+class Source:
+    path: Path
+    on_read: Callable[[float], object] = lambda fraction: None
+    line: int = 1
+    """Where the latest document starts."""
+    warnings: dict[str, None] = field(default_factory=dict)
+    damaged: dict[int, str] = field(default_factory=dict)
+    """Lines of JSON Lines that were skipped, with the cause."""
+
+    @property
+    def stem(self) -> str:
+        return self.path.name.partition(".")[0] or self.path.name
+
+    def warn(self, text: str) -> None:
+        self.warnings[f"{self.path}: {text}"] = None
+
+    def head(self) -> str:
+        """Enough of the start to tell JSON from YAML from anything else."""
+        with self._open() as file:
+            return _decode(file.read(4096), "replace").lstrip()
+
+    def check_size(self) -> None:
+        size, limit = self.path.stat().st_size, LARGEST_FILE
+        with self._open() as file:
+            if isinstance(file, gzip.GzipFile):
+                limit = min(limit, max(ALWAYS_EXPANDS_TO, MOST_EXPANSION * size))
+                size = file.seek(limit + 1)
+        if size > limit:
+            raise LimitError(f"it holds more than {limit >> 20:,} MB, which is the limit for this file")
+
+    def text(self) -> str:
+        with self._open() as file:
+            return _decode(_within_limit(file.read(LARGEST_DOCUMENT + 1)))
+
+    def documents(self, decode: Callable[[bytes], Any] = msgspec.json.decode) -> Iterator[Any]:
+        """JSON Lines are read a line at a time. `decode` is a shortcut that may leave out fields, or fail."""
+        any_read, done, size = False, 0, self.path.stat().st_size
+        with self._open() as file:
+            for number, line in enumerate(iter(lambda: file.readline(LARGEST_DOCUMENT + 1), b""), 1):
+                if not _within_limit(line).removeprefix(_BOM).strip():
+                    continue
+                self.line = number
+                try:
+                    document = _parse_line(line, decode)
+                except (json.JSONDecodeError, UnicodeDecodeError) as error:
+                    if not any_read:
+                        break
+                    self._skip(number, error, is_last=not file.peek(1).strip())  # type: ignore[attr-defined]
+                    continue
+                any_read = True
+                if (done := done + len(line)) // _CHUNK != (done - len(line)) // _CHUNK:
+                    self.on_read(min(1, done / size))
+                yield document
+            else:
+                return
+        del line
+        yield from self._spread_documents()
+
+    def _spread_documents(self) -> Iterator[Any]:
+        """Documents that span lines, one after another."""
+        text, decoder = self.text(), json.JSONDecoder()
+        counted, place, self.line = 0, 0, 1
+        while (place := _SPACE.match(text, place).end()) < len(text):  # type: ignore[union-attr]
+            self.line += text.count("\n", counted, place)
+            counted = place
+            try:
+                document, place = decoder.raw_decode(text, place)
+            except RecursionError:
+                raise too_deep() from None
+            check_depth(document)
+            yield document
+
+    def _skip(self, number: int, error: ValueError, *, is_last: bool) -> None:
+        if is_last:
+            self.warn(f"the last line ({number}) is half-written, and was left out")
+        else:
+            self.damaged[number] = getattr(error, "msg", "not UTF-8")
+
+    def _open(self) -> BufferedIOBase:
+        with self.path.open("rb") as file:
+            zipped = file.read(2) == GZIP_MAGIC
+        return gzip.open(self.path) if zipped else self.path.open("rb", buffering=_CHUNK)  # type: ignore[return-value]
+
+
+def _decode(data: bytes, errors: str = "strict") -> str:
+    return data.decode(json.detect_encoding(data), errors)
+
+
+def _within_limit(data: bytes) -> bytes:
+    if len(data) > LARGEST_DOCUMENT:
+        raise LimitError(f"one document is over {LARGEST_DOCUMENT >> 20} MB, which is the limit. Use JSON Lines.")
+    return data
+
+
+def _parse_line(line: bytes, decode: Callable[[bytes], Any]) -> Any:
+    try:
+        try:
+            document = decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            # msgspec refuses what real logs hold: lone surrogates, NaN and a byte-order mark.
+            document = json.loads(line.decode("utf-8-sig"))
+    except RecursionError:
+        raise too_deep() from None
+    check_depth(document)
+    return document

@@ -1,0 +1,154 @@
+"""Putting imported runs into the database: only what is new, and in transactions too short to hold up a recorder."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from tracer.formats.dialogue import run_id
+from tracer.model import Call, Exchanged, Row, Run
+from tracer.rules import Settings, check
+from tracer.store import Store
+from tracer.store.content import storable
+from tracer.store.writer import Batch, Progress, pack, write
+
+STEPS_AT_ONCE = 2000
+TOKENS_AT_ONCE = 2_000_000
+
+
+class Imported(NamedTuple):
+    id: str
+    name: str
+    parent: str | None
+    state: Literal["new", "grown", "known"]
+    faults: int
+
+
+class Storing:
+    """Use it as a context manager: small runs wait to share a transaction."""
+
+    def __init__(self, db: Path, settings: Settings) -> None:
+        self.imported: list[Imported] = []
+        self._store, self._settings = Store(db), settings
+        self._waiting: list[tuple[Run, Batch]] = []
+        self._weight = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            while self._waiting and failure is None:
+                self._flush()
+        finally:
+            self._store.close()
+
+    def add(self, family: list[Run], on_progress: Callable[[float], object] = lambda fraction: None) -> None:
+        ids: dict[str | None, str] = {}
+        for run in family:
+            given, run.parent = run.id, ids.get(run.parent, run.parent)
+            self._add(run, on_progress)
+            ids[given] = run.id
+
+    def _add(self, run: Run, on_progress: Callable[[float], object]) -> None:
+        # A different run that has the same id, such as the original of a scrubbed trace, is never overwritten.
+        while (stored := self._stored(run.id)) is not None and (settled := _shared_steps(stored, run)) is None:
+            run.id = run_id(run.id)
+        if stored is not None and len(stored.steps) >= len(run.steps):
+            self._note(stored, "known")
+            return
+        dismissed = {finding.key for finding in run.findings if finding.dismissed} | self._store.dismissed(run.id)
+        run.findings = check(run, self._settings)
+        for finding in run.findings:
+            finding.dismissed = finding.key in dismissed
+        if stored is None and (weight := _weight(run, range(len(run.steps)))) < 1:
+            self._waiting.append((run, pack(run, self._settings.key)))
+            self._weight += weight
+            if self._weight >= 1:
+                self._flush()
+        else:
+            self._write_slices(run, 0 if stored is None else settled or 0, on_progress)
+            self._note(run, "new" if stored is None else "grown")
+
+    def _stored(self, identity: str) -> Run | None:
+        return None if self._store.step_count(identity) is None else self._store.load(identity)
+
+    def _note(self, run: Run, state: Literal["new", "grown", "known"]) -> None:
+        faults = sum(finding.is_fault for finding in run.findings)
+        self.imported.append(Imported(run.id, run.name, run.parent, state, faults))
+
+    def _flush(self) -> None:
+        waiting, self._waiting, self._weight = self._waiting, [], 0
+        overtaken = []
+        with self._store.writing() as connection:
+            for run, batch in waiting:
+                if self._store.step_count(run.id) is None:
+                    write(connection, batch)
+                    self._note(run, "new")
+                else:
+                    overtaken.append(run)
+        self.add(overtaken)
+
+    def _write_slices(self, run: Run, start: int, on_progress: Callable[[float], object]) -> None:
+        """Each slice leaves a sound, shorter run, which a second import completes like any that has grown."""
+        progress = Progress(start, _messages_needed(run, range(start)))
+        for part in _slices(run, start):
+            needed = max(progress.messages, _messages_needed(run, part))
+            so_far = run if part.stop == len(run.steps) else _first(run, part.stop, needed)
+            # What follows a call can fill it in.
+            revised = [step.index for step in run.steps[:start] if _is_answered_from(step, start)]
+            batch = pack(so_far, None, since=progress, revised=revised, findings={})
+            self._store.write([batch])
+            progress.advance(batch)
+            start = 0
+            on_progress(part.stop / len(run.steps))
+        self._store.save_findings(run.id, len(run.steps), run.findings, self._settings.key)
+
+
+def _shared_steps(stored: Run, run: Run) -> int | None:
+    """How many steps need no writing, or `None` if neither run is the start of the other.
+
+    The shorter one's last turn may differ: a transcript gets an answer's calls one by one.
+    """
+    shorter = min(stored.steps, run.steps, key=len)
+    settled = shorter.seek(len(shorter) - 1, -1, kinds=("turn",)) or 0
+    compared = len(shorter) if len(stored.steps) == len(run.steps) or run.source != "claude-code" else settled
+    for start in range(0, compared, STEPS_AT_ONCE):
+        stop = min(compared, start + STEPS_AT_ONCE)
+        if list(map(_gist, stored.steps.rows(start, stop))) != list(map(_gist, run.steps.rows(start, stop))):
+            return None
+    return settled
+
+
+def _gist(row: Row) -> tuple[str, str, str]:
+    return row.kind, storable(row.label or ""), row.summary
+
+
+def _is_answered_from(step: object, start: int) -> bool:
+    return isinstance(step, Call) and (step.result_step or 0) >= start
+
+
+def _weight(run: Run, part: range) -> float:
+    """1 is what a transaction should hold."""
+    return len(part) / STEPS_AT_ONCE + sum(step.tokens for step in run.steps[part.start : part.stop]) / TOKENS_AT_ONCE
+
+
+def _slices(run: Run, start: int) -> Iterator[range]:
+    """Never between a turn and its calls."""
+    weight = 0.0
+    for step in run.steps[start:]:
+        if weight >= 1 and not isinstance(step, Call):
+            yield range(start, step.index)
+            start, weight = step.index, 0
+        weight += 1 / STEPS_AT_ONCE + step.tokens / TOKENS_AT_ONCE
+    yield range(start, len(run.steps))
+
+
+def _messages_needed(run: Run, part: range) -> int:
+    requests = [step.request for step in run.steps[part.start : part.stop] if isinstance(step, Exchanged)]
+    return max((place + 1 for each in requests for place in each.history if isinstance(place, int)), default=0)
+
+
+def _first(run: Run, steps: int, messages: int) -> Run:
+    return run.model_copy(
+        update={"steps": run.steps[:steps], "messages": run.messages[:messages], "status": "incomplete"}
+    )
