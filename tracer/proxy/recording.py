@@ -52,6 +52,8 @@ def recorded(inner: Handler, recorder: Recorder) -> Handler:
         if request.target.startswith("/_tracer/"):
             return _take_decision(request, sink, recorder)
         if (api := api_for(request.method, request.target)) is None:
+            if "/count_tokens" in request.target:
+                recorder.later(lambda tracker: tracker.count_tokens(request.fields))
             return await inner(request, sink)
         tee = Tee(sink, api.name, request, recorder.submit)
         try:

@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
-from tracer.model import Attempt, Setup, Turn, text_of
+from tracer.model import Attempt, Block, Call, Setup, Turn, text_of
 from tracer.record.builder import RunBuilder
 from tracer.record.history import Offered, last_answer, parts_of
 from tracer.record.reading import Asked
@@ -13,6 +14,8 @@ from tracer.wire import WireMessage
 
 _TELLING_LENGTH = 80
 """Shorter words than this, such as "Done.", can come from any conversation."""
+_TELLING_ID = 16
+"""Shorter call ids than this, such as "call_0" or none at all, are not unique."""
 _LOOK_BACK = 200
 _RECENT_RUNS = 32
 _RETRY_SECONDS = 600
@@ -53,6 +56,8 @@ class Grouper:
         live.keys = [("told", _told(history.messages, len(history.messages)))]
         for answer in history.latest:
             live.keys += [("response", answer.response_id), *answer.steps]
+        if live.last is not None and live.last.meaning.conversation:
+            live.keys.append(("conversation", live.last.meaning.conversation))
         last = live.builder.last
         worked = live.builder.run.call_count and isinstance(last, Turn) and not last.call_count
         if worked and last is not None and len(last.text) >= _TELLING_LENGTH:
@@ -71,6 +76,8 @@ class Grouper:
         """Take the strongest evidence there is. `None` starts a run."""
         if match := self._by_response(asked, scope):
             return match
+        for live in self._runs([("conversation", asked.meaning.conversation)], scope):
+            return Match(live, "conversation id", next(reversed(live.builder.history.latest), None))
         messages = asked.messages
         if asked.meaning.server_held:
             return self._repeated(asked, scope, now)
@@ -109,17 +116,17 @@ class Grouper:
         messages = asked.messages
         parts = parts_of(messages[said.start : said.stop])
         calls = [part for part in parts if _is_call(part)]
-        candidates = list(dict.fromkeys(self._runs(calls[:1] or parts, scope)))
-        if calls and len(candidates) == 1:
-            return Match(candidates[0], "call id")
+        candidates = list(dict.fromkeys(self._runs(calls or parts, scope)))
         if not candidates:
             return None
-        best = max(candidates, key=lambda live: _likeness(live, asked, said))
-        if calls:
-            return Match(best, "call id")
-        telling = sum(len(repr(part)) for part in parts) >= _TELLING_LENGTH
-        whole, same_question, *_ = _likeness(best, asked, said)
-        return Match(best, "answer") if whole or same_question or telling else None
+        uses = _uses(messages, said)
+        if calls and len(candidates) == 1 and len(str(uses[0].get("id"))) >= _TELLING_ID:
+            return Match(candidates[0], "call id")
+        likeness, best = max(((_likeness(live, asked, said), live) for live in candidates), key=lambda pair: pair[0])
+        telling = likeness.same_calls if calls else sum(len(repr(part)) for part in parts) >= _TELLING_LENGTH
+        if likeness.whole or likeness.same_question or telling:
+            return Match(best, "call id" if calls else "answer")
+        return None
 
     def _repeated(self, asked: Asked, scope: Hashable, now: float | None) -> Match | None:
         """The same request again: a retry after a failure or, in mid-run, a client that wants another answer."""
@@ -139,14 +146,18 @@ class Grouper:
 
     def _by_prefix(self, asked: Asked, said: range, scope: Hashable) -> Match | None:
         """The request goes on from a run's history, but with the answer reworded or its calls renumbered."""
-        messages = asked.messages
+        messages, fitting = asked.messages, []
+        echo = [block for message in messages[said.start : said.stop] for block in message.blocks]
         for live in self._runs([("told", _told(messages, said.start))], scope):
             last = live.builder.last
-            whole = live.builder.history.shared(messages, verbatim=False) == _length(live) == said.start
-            # Equal first messages alone do not prove one run.
-            if whole and isinstance(last, Turn) and (last.turn > 1 or _resembles(last, messages[said.start])):
-                return Match(live, "prefix")
-        return None
+            if last is None or not live.builder.history.shared(messages, verbatim=False) == _length(live) == said.start:
+                continue
+            # Equal first messages alone do not prove one run. But a client can go on from half an answer.
+            broke_off = isinstance(last, Attempt) and last.content and _same_setup(live, asked)
+            if last.turn > 1 or broke_off or _resembles(last.content, echo):
+                fitting.append(live)
+        best = max(fitting, key=lambda live: _same_calls(live, _uses(messages, said)), default=None)
+        return None if best is None else Match(best, "prefix")
 
     def _after_gap(self, asked: Asked, said: range, scope: Hashable) -> Match | None:
         """A run's latest call stands further back in the history, so turns since then went unrecorded."""
@@ -166,6 +177,31 @@ class Grouper:
             if same_agent and last is not None and last.text.strip() in opening and _was_asked_in_words(live):
                 return Match(live, "summary")
         return None
+
+
+def renumbered(live: LiveRun, asked: Asked) -> list[tuple[Call, str]]:
+    """The last turn's calls that the request sends back under new ids, as clients do where the server gave none."""
+    builder = live.builder
+    uses = _uses(asked.messages, last_answer(asked.messages))
+    ids = [str(use.get("id")) for use in uses]
+    if not (builder.history.offered and None in map(builder.find_call, ids) and _same_calls(live, uses)):
+        return []
+    return [(call, new) for call, new in zip(_latest_calls(live), ids, strict=True) if builder.find_call(new) is None]
+
+
+def _uses(messages: list[WireMessage], said: range) -> list[Block]:
+    return [block for place in said for block in messages[place].blocks if block.get("type") == "tool_use"]
+
+
+def _latest_calls(live: LiveRun) -> list[Call]:
+    latest = live.builder.history.latest
+    turn = live.builder.steps[latest[-1].turn_step] if latest else None
+    return turn.calls if isinstance(turn, Turn) else []
+
+
+def _same_calls(live: LiveRun, uses: list[Block]) -> bool:
+    made = [(call.name.rpartition(".")[2], call.arguments) for call in _latest_calls(live)]
+    return made == [(str(use.get("name")).rpartition(".")[2], use.get("input", {})) for use in uses]
 
 
 def _was_asked_in_words(live: LiveRun) -> bool:
@@ -190,7 +226,17 @@ def _same_setup(live: LiveRun, asked: Asked) -> bool:
     return params.inherits_setup or setup is None or setup.system == params.system
 
 
-def _likeness(live: LiveRun, asked: Asked, said: range) -> tuple[bool, bool, bool, int]:
+class _Likeness(NamedTuple):
+    """How well a request that echoes a run's answer fits that run, the weightiest evidence first."""
+
+    same_calls: bool
+    whole: bool
+    same_question: bool
+    same_setup: bool
+    shared: int
+
+
+def _likeness(live: LiveRun, asked: Asked, said: range) -> _Likeness:
     history, messages = live.builder.history, asked.messages
     after = history.latest[-1].after
     shared = history.shared(messages, verbatim=False)
@@ -198,12 +244,15 @@ def _likeness(live: LiveRun, asked: Asked, said: range) -> tuple[bool, bool, boo
     same_question = any(part in question for part in parts_of(messages[max(0, said.start - 1) : said.start]))
     if shared < after:
         shared = len(set(parts_of(history.messages)) & set(parts_of(messages))) - len(messages)
-    return shared >= after, same_question, _same_setup(live, asked), shared
+    same_calls = _same_calls(live, _uses(messages, said))
+    return _Likeness(same_calls, shared >= after == said.start, same_question, _same_setup(live, asked), shared)
 
 
-def _resembles(turn: Turn, echo: WireMessage) -> bool:
-    names = [block.get("name") for block in echo.blocks if block.get("type") == "tool_use"]
-    if names:
-        return names == [call.name for call in turn.calls]
-    words, echoed = turn.text.strip(), "".join(str(block.get("text", "")) for block in echo.blocks).strip()
+def _resembles(answer: list[Block], echo: list[Block]) -> bool:
+    if any(_resembles(block["content"], echo) for block in answer if block.get("type") == "choice"):
+        return True
+    called, recalled = ([b.get("name") for b in each if b.get("type") == "tool_use"] for each in (answer, echo))
+    if recalled:
+        return called == recalled
+    words, echoed = ("".join(str(block.get("text", "")) for block in each).strip() for each in (answer, echo))
     return bool(words and echoed) and (words in echoed or echoed in words)

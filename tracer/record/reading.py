@@ -3,6 +3,7 @@
 import contextlib
 import json
 import secrets
+from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -18,6 +19,7 @@ from tracer.wire.sse import STREAM_TYPE
 
 LARGEST_BODY = 256 * 2**20
 """After decompression."""
+_MOST_REFERABLE = 2000
 
 # Only these headers are kept, so that no credential can be stored under a name that we did not think of.
 _REQUEST_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta", "user-agent")
@@ -79,6 +81,8 @@ class Reader:
         self._seed = secrets.randbits(64)
         self._messages: dict[str, WeakValueDictionary[bytes, WireMessage]] = {}
         self._params: WeakValueDictionary[tuple[str, bytes], RequestParams] = WeakValueDictionary()
+        self._referable: OrderedDict[str | None, Json] = OrderedDict()
+        """The messages of recent answers, for clients that send back only their ids."""
 
     def request(self, exchange: Exchange) -> Asked:
         """Raises `WireError` for a body that is not a request."""
@@ -111,6 +115,7 @@ class Reader:
         if answer.document is not None:
             try:
                 outcome.reply = api.read_reply(answer.document)
+                self._remember(outcome.reply)
             except (ValueError, TypeError, AttributeError, LookupError):
                 outcome.failure = answer.failure or "unreadable"
         if answer.error is not None:
@@ -136,9 +141,19 @@ class Reader:
         for source in sources:
             message = known.get(key := xxh3_128_digest(source, seed))
             if message is None:
-                message = known[key] = api.read_message(self.masker.json(json.loads(bytes(source))))
+                message = known[key] = self._read_message(self.masker.json(json.loads(bytes(source))), api)
             messages.append(message)
         return messages
+
+    def _read_message(self, raw: Json, api: Api) -> WireMessage:
+        message = api.read_message(self._referable.get(api.reference(raw), raw))
+        message.raw = raw
+        return message
+
+    def _remember(self, reply: Reply) -> None:
+        self._referable.update({each["id"]: each for each in reply.messages if isinstance(each.get("id"), str)})
+        while len(self._referable) > _MOST_REFERABLE:
+            self._referable.popitem(last=False)
 
     def _masked(self, api: Api, answer: Answer, response: Response) -> tuple[Answer, Response]:
         """A key can be split over stream events, so a body that holds one is written again from the masked answer."""

@@ -2,13 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tracer.model import Call, Decision, Exchanged, Notice, Run, Step
 from tracer.record.builder import RunBuilder, new_run_id
+from tracer.record.claude_code import SESSION_HEADER, Sessions
 from tracer.record.exchange import RUN_HEADER, TAGS_HEADER, Exchange, parse_tags
-from tracer.record.grouping import Grouper, LiveRun, Match
+from tracer.record.grouping import Grouper, LiveRun, Match, renumbered
 from tracer.record.reading import Asked, Outcome, Reader
 from tracer.rules import Checker, Settings
 from tracer.text import one_line
@@ -35,7 +36,7 @@ class Tracker:
         """The least recently active first."""
         self.changed: set[LiveRun] = set()
         """Runs with news. Whoever saves them empties it."""
-        self._grouper = Grouper()
+        self._grouper, self._sessions = Grouper(), Sessions()
         self._early: deque[tuple[str, Callable[[LiveRun, Call | None], object]]] = deque()
 
     def take(self, exchange: Exchange) -> tuple[LiveRun, Exchanged]:
@@ -47,8 +48,7 @@ class Tracker:
     def open(self, asked: Asked, exchange: Exchange) -> tuple[LiveRun, str]:
         """The first half of `take`: put a request into its run. Also gives the evidence for that run."""
         headers, meaning = exchange.request_headers, asked.meaning
-        name = self.reader.masker.text(headers[RUN_HEADER]) if headers.get(RUN_HEADER) else self.labels.name
-        match = self._grouper.find(asked, name, exchange.started_at) or Match(self._start(asked, name), "first")
+        match = self._match(asked, exchange)
         live, builder = match.live, match.live.builder
         if TAGS_HEADER in headers:
             builder.run.tags.update(parse_tags(self.reader.masker.text(headers[TAGS_HEADER])))
@@ -56,13 +56,14 @@ class Tracker:
         builder.configure(meaning)
         if match.evidence == "gap":
             builder.notice(Notice(reason="gap", text="Turns were not recorded here; their messages follow as context."))
-        if not meaning.server_held:
-            builder.sync(asked.messages)
-        elif match.after is not None:
+        if meaning.server_held and match.evidence == "first":
+            builder.notice(Notice(reason="unseen", text="The server holds history from before the recording."))
+        if meaning.server_held and match.after is not None:
             builder.extend(asked.messages, match.after)
-        elif match.evidence == "first":
-            builder.notice(Notice(reason="unseen", text="This thread began before the recording did."))
-            builder.extend(asked.messages)
+        elif not (meaning.server_held and builder.run.turn_count):
+            for call, call_id in renumbered(live, asked):
+                builder.renumber(call, call_id)
+            builder.sync(asked.messages)
         live.last = asked
         return live, match.evidence
 
@@ -88,7 +89,14 @@ class Tracker:
         self._grouper.update(live)
         self._touch(live)
         self._deliver_early(live)
+        self.changed.update(self._sessions.settle())
         return step
+
+    def count_tokens(self, headers: Mapping[str, str]) -> None:
+        """A request to count tokens is no turn. Where it names its conversation, that run's tag counts it."""
+        if session := headers.get(SESSION_HEADER):
+            self._sessions.count_tokens(self._name(headers), session)
+            self.changed.update(self._sessions.settle())
 
     def decide(self, decision: Decision, live: LiveRun | None = None) -> None:
         """Without `live`, it goes to the run that made the call or, with no call, to the latest run."""
@@ -136,6 +144,7 @@ class Tracker:
     def finish(self, live: LiveRun) -> Run:
         """End a run. A later request cannot continue it."""
         self._grouper.remove(live)
+        self._sessions.remove(live)
         del self.runs[live]
         self.changed.add(live)
         if live.checker is not None:
@@ -149,7 +158,24 @@ class Tracker:
         runs = [self.finish(live) for live in list(self.runs)]
         return sorted(runs, key=lambda run: run.started_at or 0)
 
-    def _start(self, asked: Asked, name: str | None) -> LiveRun:
+    def _name(self, headers: Mapping[str, str]) -> str | None:
+        return self.reader.masker.text(headers[RUN_HEADER]) if headers.get(RUN_HEADER) else self.labels.name
+
+    def _match(self, asked: Asked, exchange: Exchange) -> Match:
+        name = self._name(exchange.request_headers)
+        caller = self._sessions.caller(name, exchange.request_headers, asked)
+        scope = name if caller is None else caller
+        if match := self._grouper.find(asked, scope, exchange.started_at):
+            return match
+        if caller is not None and caller.side is None and (known := self._sessions.runs.get(caller.agent)):
+            return Match(known, "session")
+        live = self._start(asked, (caller and caller.side) or name, scope, side=bool(caller and caller.side))
+        if caller is not None:
+            self._sessions.add(live, caller)
+            live.builder.run.tags["claude-session"] = self.reader.masker.text(caller.agent.session)
+        return Match(live, "first")
+
+    def _start(self, asked: Asked, name: str | None, scope: Hashable, *, side: bool) -> LiveRun:
         labels = self.labels
         run = Run(
             id=new_run_id(),
@@ -157,9 +183,10 @@ class Tracker:
             source=labels.source,
             tags=self.reader.masker.json(dict(labels.tags)),
             forked_from=labels.forked_from,
+            side=side,
         )
-        checker = None if self.settings is None else Checker(self.settings)
-        live = LiveRun(RunBuilder(run), checker, scope=name)
+        checker = None if self.settings is None or side else Checker(self.settings)
+        live = LiveRun(RunBuilder(run), checker, scope)
 
         def on_step(step: Step) -> None:
             live.weight += 1000 + 8 * step.tokens

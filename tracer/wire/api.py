@@ -157,6 +157,10 @@ class Api(ABC):
     def write_stream(self, answer: Answer) -> bytes:
         """A stream that `read_stream` turns back into this answer, failure and all."""
 
+    def reference(self, message: Json) -> str | None:
+        """For a message that only stands for one of an earlier answer: that one's `id`."""
+        return None
+
     def lift_system(self, params: Params, messages: list[WireMessage]) -> tuple[Params, list[WireMessage]]:
         """Where the system prompt is sent as the first messages, move its words into the parameters."""
         return params, messages

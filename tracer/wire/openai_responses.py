@@ -46,6 +46,9 @@ class Responses(openai.OpenAI):
             server_held=bool(params.get("previous_response_id") or conversation),
         )
 
+    def reference(self, message: Json) -> str | None:
+        return message.get("id") if message.get("type") in ("item_reference", None) and "role" not in message else None
+
     def read_message(self, message: Json) -> WireMessage:
         kind = str(message.get("type") or ("message" if "role" in message else "item_reference"))
         if kind == "message":
