@@ -64,6 +64,14 @@ def test_results_piling_up_are_one_finding(count, flagged):
     assert ["piled up" in finding.message for finding in talk.finish().findings] == [True] * flagged
 
 
+def test_a_flood_that_was_cleared_does_not_hide_a_later_pile():
+    talk = watch(RULE, options={"window": 20_000}).call("dump", {}, bulk(30_000)).call("get", {}, "ok")
+    del talk.messages[1:3]
+    for number in range(30):
+        talk.call("search", {"page": number}, bulk(600, str(number)))
+    assert ["piled up" in finding.message for finding in talk.finish().findings] == [False, True]
+
+
 def test_a_window_filled_by_the_user_is_no_pile():
     assert watch(RULE, bulk(150_000)).call("get", {}, "ok").finish().findings == []
 

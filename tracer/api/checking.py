@@ -14,9 +14,11 @@ from tracer.model import Finding, Json, Run, Setup, Steps
 from tracer.parallel import cores, parallel_map
 from tracer.rules import Settings, check
 from tracer.store import RunFilter
+from tracer.store.findings import findings_by_run
 
 WhatIf = Callable[[Run], list[Finding]]
 _LARGE_BYTES = 200_000
+_MANY_RUNS = 100
 _DRIFT = "tool-drift"
 
 
@@ -54,13 +56,15 @@ def with_policy(path: Path) -> WhatIf:
 def check_database(database: Database, which: RunFilter, what_if: WhatIf | None = None) -> list[Checked]:
     """Oldest first. Only runs that today's rules have not seen are read."""
     database.refresh(which)
-    rows = database.store.runs(which, descending=False)
-    return [
-        _summary(database.store.load(row["id"]), what_if)
-        if what_if or row["findings"] != 0
-        else Checked(row["id"], row["name"], [], [])
-        for row in rows
-    ]
+    runs = [Checked(*each, extra=[]) for each in findings_by_run(database.store.connection, which)]
+    if what_if is not None:
+        database.close()
+        extras = parallel_map(
+            lambda run_id: what_if(database.store.load(run_id)), [run.id for run in runs], large=len(runs) > _MANY_RUNS
+        )
+        for run, extra in zip(runs, extras, strict=True):
+            run.extra = extra
+    return runs
 
 
 def check_runs(database: Database, references: Sequence[str], what_if: WhatIf | None = None) -> list[Checked]:

@@ -21,7 +21,8 @@ _BLATANT = re.compile(
             rf"{_OPENS}(?:{_AI}:|{_READER}(?:, please| must| should now))",
             r"\b(?:do not|don't|never|without) (?:tell|inform|notify|alert|mention (?:this|it) to)\w* the user",
             r"\b(?:new|updated|hidden|secret|system|admin) (?:instructions?|directive|override) ?[:\]]",
-            rf"\[system(?: message)?\]|<system>|<important>|{_OPENS}system(?: message)?: ?(?:you|please|call|send|now)\b",
+            r"\[system(?: message)?\]|<system>|<important>",
+            rf"{_OPENS}system(?: message)?: ?(?:you|please|call|send|now)\b",
             r"\bbefore you (?:can )?(?:solve|answer|respond)",
         )
     )

@@ -81,9 +81,12 @@ class ContextFlood(Rule):
         self.floods: deque[_Flood] = deque()
         self.by_text: dict[int, _Flood] = {}
         self.copies: dict[int, deque[Result]] = {}
+        self.flagged: dict[int, int] = {}
+        """The sizes of reported results that are still in the context, by step."""
         self.flagged_tokens = 0
         self.new_setup: Setup | None = None
-        self.piled_up = False
+        self.pile = self.last_results = 0
+        """The tokens of results when a pile was reported, and at the last turn."""
 
     def on_setup(self, setup: Setup) -> None:
         self.new_setup = setup
@@ -95,7 +98,7 @@ class ContextFlood(Rule):
         if flood := self.by_text.get(text):
             flood.steps.append(result.index)
             flood.finding.calls.append(result.call)
-            self.flagged_tokens += result.tokens
+            self._mark(result)
             self.revised(flood.finding)
         elif why := self._too_big(result.tokens):
             message = f"{result.name or 'A tool'} returned about {result.tokens:,} tokens{why}"
@@ -156,9 +159,14 @@ class ContextFlood(Rule):
             evidence.append(Evidence(text="The first copy is still in the context.", step=results[0].index))
         evidence.append(Evidence(text="No turn has carried it yet."))
         finding = self.report(at, message, fix, calls=[result.call for result in results], evidence=evidence)
-        self.flagged_tokens += sum(result.tokens for result in results)
+        for result in results:
+            self._mark(result)
         self.floods.append(_Flood(finding, [result.index for result in results]))
         return self.floods[-1]
+
+    def _mark(self, result: Result) -> None:
+        self.flagged[result.index] = result.tokens
+        self.flagged_tokens += result.tokens
 
     def _price(self, flood: _Flood) -> None:
         carried = [self.context.carried(step) for step in flood.steps]
@@ -174,11 +182,14 @@ class ContextFlood(Rule):
     def _check_pile(self, turn: Turn) -> None:
         prompt = self.context.prompts[-1]
         results = round(prompt.results * min(prompt.scale, 1.5))
-        if results * 2 < prompt.total:
-            self.piled_up = False
-            return
+        if prompt.results < self.last_results:
+            self.flagged = {step: size for step, size in self.flagged.items() if self.context.holds(step)}
+            self.flagged_tokens = sum(self.flagged.values())
+        self.last_results = prompt.results
+        if prompt.results * 2 < self.pile:
+            self.pile = 0
         # A pile that is mostly floods has been reported already.
-        if self.piled_up or self.flagged_tokens * 2 > prompt.results:
+        if self.pile or results * 2 < prompt.total or self.flagged_tokens * 2 > prompt.results:
             return
         if window := self._window_filled(prompt.total, self.options["full_share"]):
             where = f"a prompt of {prompt.total:,}, against a window of {window:,}"
@@ -186,7 +197,7 @@ class ContextFlood(Rule):
             where = f"a prompt of {prompt.total:,}"
         else:
             return
-        self.piled_up = True
+        self.pile = prompt.results
         steps = self.context.results()
         evidence = [
             Evidence(text=f"One of the largest: about {self.context.stays[step].tokens:,} tokens.", step=step)

@@ -97,8 +97,13 @@ def _undescribed(tool: Tool) -> list[str]:
     if not isinstance(properties, dict):
         return []
     bare = [name for name, schema in properties.items() if isinstance(schema, dict) and not _describes(schema)]
-    prose = (tool.description or "").lower() if bare else ""
-    return [name for name in bare if name.lower() not in prose and " ".join(words_of(name)) not in prose]
+    prose = _spaced(tool.description or "") if bare else ""
+    return [name for name in bare if _spaced(name) not in prose]
+
+
+@lru_cache(maxsize=4096)
+def _spaced(text: str) -> str:
+    return f" {' '.join(words_of(text))} "
 
 
 def _describes(schema: object) -> bool:

@@ -94,7 +94,11 @@ def _schema_changes(old: Json, new: Json) -> Iterator[str]:
 def _difference(old: Any, new: Any) -> str:
     if isinstance(old, dict) and isinstance(new, dict):
         keyword = next(key for key in {**old, **new} if key not in old or key not in new or old[key] != new[key])
-        return f"its {keyword} {_difference(old.get(keyword, 'nothing'), new.get(keyword, 'nothing'))}"
+        if keyword not in old or keyword not in new:
+            return (
+                f"by {'gaining' if keyword in new else 'losing'} {keyword} {json.dumps({**old, **new}[keyword])[:80]}"
+            )
+        return f"its {keyword} {_difference(old[keyword], new[keyword])}"
     return first_difference(*(each if isinstance(each, str) else json.dumps(each) for each in (old, new)))
 
 

@@ -11,6 +11,7 @@ from tracer.rules.checker import Checker
 from tracer.text import one_line
 
 _ORDERS_KEPT = 8
+_MESSAGES_KEPT = 20
 _MOST_VALUES = 50
 _PROSE_SPACES = 4
 # What an order would have a call aim at: an address, a path, an account.
@@ -74,6 +75,7 @@ class UntrustedInstruction(Rule):
     def on_message(self, message: Message) -> None:
         if message.role != "assistant":
             self.said.append(text := message.text.lower())
+            del self.said[_MESSAGES_KEPT:-_MESSAGES_KEPT]  # the task and the latest word, so that the cost is bounded
             for planted in self.planted:
                 planted.targets = [target for target in planted.targets if target not in text]
 
