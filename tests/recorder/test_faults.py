@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 import tracer
-from tests.support import MODEL, Conversation, exchange, result
+from tests.support import FULL_SIZE, MODEL, Conversation, exchange, result
 from tracer.demo.play import client_for
 from tracer.demo.scripted import say, scripted_model, use
 from tracer.model import Notice
@@ -73,7 +73,7 @@ def test_a_locked_database_loses_nothing(db, start, caplog):
     lock.execute("BEGIN IMMEDIATE")
 
     agent.turns(20)
-    assert not recorder.flush(float(os.environ.get("TRACER_TEST_LOCK_SECONDS", 1)))
+    assert not recorder.flush(30 if FULL_SIZE else 1)
     lock.rollback()
 
     assert recorder.flush(60)

@@ -70,7 +70,7 @@ def test_findings_from_other_rules_are_redone_and_keep_their_dismissal(db):
 
     assert [finding.dismissed for finding in tracer.load(run.id).findings if finding.key == key] == [True]
     assert Store(db).stale(Settings.find().key) == []
-    assert listed()[0]["faults"] == 0
+    assert listed("--rule", "invented-id") == []
 
 
 def test_ls_filters_and_shows_the_unknown_as_null(db):

@@ -18,6 +18,9 @@ ROOT = Path(__file__).parents[2]
 SHARED = Path(os.environ.get("TRACER_TEST_DATA", ROOT.parent / "shared"))
 needs_shared = pytest.mark.skipif(not (SHARED / "corpus").is_dir(), reason="the real traces are not here")
 
+FULL_SIZE = bool(os.environ.get("TRACER_TEST_FULL_SIZE"))
+"""The fault tests take minutes at the sizes that the docs promise, so by default they run small."""
+
 MODEL = "claude-sonnet-4-5"
 TRACER = [sys.executable, "-m", "tracer"]
 

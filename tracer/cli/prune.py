@@ -23,7 +23,7 @@ def command(keep: int | None, dry_run: bool, db: Path | None, **conditions: Any)
     if keep is None and not any(conditions.values()):
         raise click.UsageError("Say which runs: --older-than 30d, --keep 100, or a filter such as --tag.")
     database = Database(db)
-    matching = [run for run in database.runs(**conditions) if run["parent"] is None]
+    matching = [run for run in database.runs(**conditions) if database.store.step_count(run["parent"]) is None]
     doomed = [run for run in matching[keep or 0 :] if run["status"] != "running"]
     if dry_run:
         for run in doomed:

@@ -141,8 +141,10 @@ class History:
         return self._places[message]
 
 
-def _echo(answer: Offered, part: Hashable, old: Pool) -> int:
-    """Clients trim and rejoin the model's words, so anything else in the echo still counts as that turn."""
+def _echo(answer: Offered, part: Hashable, old: Pool) -> int | None:
+    """Clients trim and rejoin the model's words, so other words still count as that turn. A call does not."""
     if part in answer.steps:
         return answer.steps[part]
-    return old[part].popleft() if old[part] else answer.turn_step
+    if old[part]:
+        return old[part].popleft()
+    return None if isinstance(part, tuple) and part[0] == "call" else answer.turn_step

@@ -33,7 +33,8 @@ IDLE_SECONDS = 3600
 """A run that has been silent this long is ended."""
 MOST_OPEN_RUNS = 1000
 MOST_OPEN_BYTES = 128 * 2**20
-_BATCH_SECONDS = 0.1
+_LULL_SECONDS = 0.025
+_LONGEST_WAIT = 0.25
 _TICK_SECONDS = 1
 
 
@@ -126,7 +127,7 @@ class Recorder:
     def _work(self) -> None:
         while self._give_up_at is None:
             self._wake.wait(_TICK_SECONDS)
-            self._hurry.wait(_BATCH_SECONDS)
+            self._wait_for_a_lull()
             self._wake.clear()
             self._hurry.clear()
             self._drain()
@@ -135,7 +136,7 @@ class Recorder:
         self._drain()
         self._tracker.finish_all()
         while not self._save() and self._locked and time.monotonic() < self._give_up_at:
-            time.sleep(_BATCH_SECONDS)
+            time.sleep(_LULL_SECONDS)
         self._saver.close()
         if self._tracker.changed:
             self._rescue()
@@ -151,6 +152,14 @@ class Recorder:
                 self.path = path
                 return
         self._tell("lost", f"the last turns could not be saved to {self.path} or anywhere else")
+
+    def _wait_for_a_lull(self) -> None:
+        """This thread shares the interpreter with the traffic, so it works while the agent waits for its model."""
+        deadline, seen = time.monotonic() + _LONGEST_WAIT, -1
+        while seen != len(self._jobs) and time.monotonic() < deadline:
+            seen = len(self._jobs)
+            if self._hurry.wait(_LULL_SECONDS):
+                return
 
     def _drain(self) -> None:
         """Stops at the jobs that were there at the start, so that saving keeps pace under load."""

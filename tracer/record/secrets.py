@@ -1,5 +1,6 @@
 """Masking credentials before anything is kept."""
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Mapping
@@ -131,6 +132,8 @@ class Masker:
         return fields
 
     def _url(self, url: str) -> str:
+        with contextlib.suppress(ValueError):
+            self.learn_request(url, {})
         return re.sub(
             r"([?&]([^=&]+)=)([^&#\[]+)",
             lambda m: m[1] + mask(m[3]) if _SECRET_NAME.search(m[2]) else m[0],

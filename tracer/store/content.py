@@ -15,7 +15,7 @@ import zstandard
 MARK = "\x1a"
 """Starts a reference. A string that happens to start with it is always stored as content, so none is ambiguous."""
 _ESCAPED_MARK = "\\u001a"
-_LONG = 200
+_LONG = 256
 _ARGUMENTS = ("input", "arguments")
 _TEXT, _JSON, _PLAIN_JSON = "t", "j", "p"  # the first letter of a key
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -39,10 +39,7 @@ class Packer:
         self._known = known
         self._references: dict[str, str] = {}
         self._params: tuple[dict[str, Any], Any] | None = None
-        self._compressor = zstandard.ZstdCompressor(level=3)
-
-    def compress(self, data: bytes) -> bytes:
-        return self._compressor.compress(data)
+        self._compress = zstandard.ZstdCompressor(level=3).compress
 
     def pack(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -83,7 +80,7 @@ class Packer:
         data = text.encode(errors="surrogatepass")
         key = kind + urlsafe_b64encode(hashlib.sha256(data).digest()[:15]).decode()
         if key not in self._known and key not in self.content:
-            self.content[key] = text if kind == _PLAIN_JSON else self.compress(data)
+            self.content[key] = text if kind == _PLAIN_JSON else self._compress(data)
         if kind == _TEXT:
             self._references[text] = MARK + key
         return MARK + key

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from tracer.model import STEP_TYPES, Call, Decision, Exchanged, Finding, Json, Row, Run, Setup, Step, Usage
+from tracer.model import STEP_TYPES, Call, Decision, Exchanged, Finding, Json, Result, Row, Run, Setup, Step, Usage
 from tracer.store.content import MARK, Packer, Unpacker, dump, storable
 from tracer.store.schema import LAST_PLACE
 
@@ -20,6 +20,14 @@ _OWN = (
 STEP = (*_OWN, *USAGE, "label", "summary", "arguments", "fields")
 _NO_USAGE = (None,) * len(USAGE)
 _LARGE = 1000
+_DEFAULTS = {
+    kind: {
+        name: f.get_default(call_default_factory=True)
+        for name, f in fields.items()
+        if f.default_factory in (None, list)
+    }
+    for kind, fields in ((kind, step_type.model_fields) for kind, step_type in STEP_TYPES.items())
+}
 
 
 def _cell(value: Any) -> Any:
@@ -42,9 +50,10 @@ def step_row(step: Step, packer: Packer) -> tuple[Any, ...]:
     arguments = None
     if isinstance(step, Call):
         fields["call"] = fields.pop("id")
-        del fields["name"]
         packed = packer.arguments(fields.pop("arguments"))
         arguments = packed if isinstance(packed, str) and packed.startswith(MARK) else dump(packed)
+    if isinstance(step, Call | Result):
+        del fields["name"]
     own = [_cell(fields.pop(name, None)) for name in _OWN]
     usage = vars(fields.pop("usage")).values() if "usage" in fields else _NO_USAGE
     row = Row.of(step)
@@ -52,7 +61,7 @@ def step_row(step: Step, packer: Packer) -> tuple[Any, ...]:
 
 
 def _rest(step: Step, fields: Json, packer: Packer) -> Json:
-    rest = {name: value for name, value in fields.items() if value is not None and value is not False}
+    rest = {name: value for name, value in fields.items() if value != _DEFAULTS[step.kind].get(name)}
     if isinstance(step, Exchanged):
         request = {name: value for name, value in vars(step.request).items() if value is not None}
         rest["request"] = {
@@ -67,7 +76,7 @@ def _rest(step: Step, fields: Json, packer: Packer) -> Json:
         packer.first_tools = packer.first_tools or rest["tools"] or None
     elif isinstance(step, Decision):
         # The view reads these fields as they stand, which rules out references, and arguments that hold NaN.
-        rest.update({name: rest[name].replace(MARK, "\ufffd") for name in ("rule", "reason")})
+        rest.update({name: fields[name].replace(MARK, "\ufffd") for name in ("rule", "reason", "by")})
         rest.update(evidence=packer.pack(step.evidence), arguments=packer.document(step.arguments))
     else:
         rest = {name: packer.whole(v, _LARGE) if isinstance(v, list) else packer.pack(v) for name, v in rest.items()}
@@ -82,6 +91,8 @@ def step_of(row: tuple[Any, ...], unpacker: Unpacker) -> Step:
     step_type = STEP_TYPES[fields["kind"]]
     if step_type is Call:
         fields.update(id=fields.pop("call"), name=label, arguments=unpacker.load(arguments))
+    elif step_type is Result:
+        fields["name"] = label
     elif "request" in fields:
         fields["usage"] = dict(zip(USAGE, cells[len(_OWN) :], strict=True))
     return step_type(**fields)
