@@ -10,7 +10,7 @@ import random
 import sys
 import time
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import httptools
 import uvloop
@@ -69,7 +69,7 @@ def question(agent: int) -> dict:
     return {"role": "user", "content": f"Follow the trail from {_record_id(agent, 0)}."}
 
 
-@cache
+@lru_cache(maxsize=1000)
 def events(agent: int, turn: int) -> list[bytes]:
     """About fifty."""
     message = answer(agent, turn)
@@ -91,15 +91,19 @@ def events(agent: int, turn: int) -> list[bytes]:
     return [write_event(event, event["type"]) for event in [*found, {"type": "message_stop"}]]
 
 
-def requests(agent: int, turns: int, stream: bool):
-    """Each turn's whole HTTP request. A header tells the upstream which answer is due, so it need not parse."""
+def requests(agent: int, turns: int, stream: bool, *, finish: bool = False):
+    """Each turn's whole HTTP request. A header tells the upstream which answer is due, so it need not parse.
+
+    With `finish`, one more turn follows, whose answer calls no tool.
+    """
     opening = json.dumps({**PARAMS, "stream": stream})[:-1].encode() + b', "messages": ['
     history = json.dumps(question(agent)).encode()
-    for turn in range(turns):
+    for turn in range(turns + finish):
+        due = turn if turn < turns else -1
         body = opening + history + b"]}"
         yield (
             "POST /v1/messages HTTP/1.1\r\nHost: 127.0.0.1\r\ncontent-type: application/json\r\n"
-            f"x-api-key: benchmark\r\nanthropic-version: 2023-06-01\r\nx-script: {agent} {turn} {int(stream)}\r\n"
+            f"x-api-key: benchmark\r\nanthropic-version: 2023-06-01\r\nx-script: {agent} {due} {int(stream)}\r\n"
             f"content-length: {len(body)}\r\n\r\n"
         ).encode() + body
         said = {"role": "assistant", "content": answer(agent, turn)["content"]}
@@ -154,14 +158,15 @@ async def agent_loop(port: int, turns, on_turn=None) -> list[Timing]:
     return timings
 
 
-@cache
+@lru_cache(maxsize=1000)
 def _whole(agent: int, turn: int) -> bytes:
-    return json.dumps(answer(agent, turn)).encode()
+    ending = {"content": [{"type": "text", "text": "The trail ends here."}], "stop_reason": "end_turn"}
+    return json.dumps(answer(agent, turn) | (ending if turn < 0 else {})).encode()
 
 
 async def scripted_upstream(request, sink) -> None:
     agent, turn, stream = map(int, request.fields["x-script"].split())
-    if not stream:
+    if not stream or turn < 0:
         return respond(sink, 200, _whole(agent, turn), {"content-type": "application/json"})
     sink.start(Head(200, [(b"content-type", b"text/event-stream")], b"OK"))
     for event in events(agent, turn):

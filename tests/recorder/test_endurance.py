@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 from tracer_tui.app import TracerApp
+from tracer_tui.library import Library
 
 from benchmarks.load import agent_loop, requests
 from benchmarks.processes import free_port, serving, tracer_proxy, upstream
@@ -68,11 +69,12 @@ async def test_four_proxies_and_a_tui_share_one_database(db):
     async def agent(port, number):
         for conversation in range(conversations):
             # A model that answers in a fifth of a second: faster than any real one.
-            await agent_loop(port, requests(number + 64 * conversation, turns, True), lambda _: asyncio.sleep(0.2))
+            script = requests(number + 64 * conversation, turns, True, finish=True)
+            await agent_loop(port, script, lambda _: asyncio.sleep(0.2))
             if number == 0:
                 memory.append(max(proxy.memory_info().rss for proxy in proxies) >> 20)
 
-    app = TracerApp(Database(db, create=True))
+    app = TracerApp(Library(Database(db, create=True)))
     with ExitStack() as stack:
         upstream_port, ports = stack.enter_context(upstream()), []
         proxies = []
@@ -86,5 +88,6 @@ async def test_four_proxies_and_a_tui_share_one_database(db):
     assert Counter(map(tuple, runs)) == Counter(
         tuple((number, turn) for turn in range(turns)) for number in range(64 * conversations)
     )
+    assert {(run["turns"], run["status"]) for run in Store(db).runs()} == {(turns + 1, "complete")}
     print("MB of the largest proxy after each round:", memory)
     assert memory[-1] <= 1.15 * memory[len(memory) // 2]

@@ -3,6 +3,7 @@
 `--help` imports them all, so a module imports only click at its top and the rest inside the function.
 """
 
+import gc
 import importlib
 import pkgutil
 import sqlite3
@@ -50,4 +51,5 @@ def tracer(ctx: click.Context) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # runs are many small objects that all stay alive, so frequent collections find nothing
     tracer(prog_name="tracer")

@@ -32,7 +32,7 @@ CLOSE_SECONDS = 60
 IDLE_SECONDS = 3600
 """A run that has been silent this long is ended."""
 MOST_OPEN_RUNS = 1000
-MOST_OPEN_BYTES = 128 * 2**20
+MOST_OPEN_BYTES = 64 * 2**20
 _LULL_SECONDS = 0.025
 _LONGEST_WAIT = 0.25
 _TICK_SECONDS = 1
