@@ -75,9 +75,23 @@ class Database(Overview):
             if not runs:
                 raise TracerError(f"{reference} holds no run.")
             return runs
-        run_id = self.resolve(os.fspath(reference))
+        return [self._stored(self.resolve(os.fspath(reference)))]
+
+    def family(self, reference: PathLike) -> list["Run"]:
+        """A stored run followed by all its sub-agents' runs, oldest first; or every run of a file."""
+        runs = self.load_all(reference)
+        if not os.path.isfile(reference):
+            for run in runs:  # grows as it goes
+                children = self.store.runs(RunFilter(parent=run.id), descending=False)
+                known = {each.id for each in runs}
+                runs += [self._stored(child["id"]) for child in children if child["id"] not in known]
+        return runs
+
+    def _stored(self, run_id: str) -> "Run":
+        from tracer.api.run import Run
+
         stale = self.store.stale(self.settings.key, RunFilter(id=run_id))
-        return [Run.of(self._recheck(run_id) if stale else self.store.load(run_id), self.store)]
+        return Run.of(self._recheck(run_id) if stale else self.store.load(run_id), self.store)
 
     def resolve(self, reference: str) -> str:
         """The id of a stored run."""

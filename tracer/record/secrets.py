@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -52,10 +53,28 @@ def mask(secret: str) -> str:
     return f"[secret:{hashlib.sha256(secret.encode(errors='surrogatepass')).hexdigest()[:8]}]"
 
 
+@lru_cache(maxsize=512)
+def _names_a_secret(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None and "idempotency" not in name.lower()
+
+
 def _mask_match(match: re.Match[str]) -> str:
     if match.lastindex is None:
         return mask(match[0])
     return match.string[match.start() : match.start(1)] + mask(match[1]) + match.string[match.end(1) : match.end()]
+
+
+def _collect(value: Any, strings: list[str]) -> None:
+    if isinstance(value, dict):
+        strings += value
+        value = value.values()
+    elif not isinstance(value, list):
+        value = (value,)
+    for each in value:
+        if isinstance(each, str):
+            strings.append(each)
+        elif isinstance(each, dict | list):
+            _collect(each, strings)
 
 
 class Masker:
@@ -70,13 +89,13 @@ class Masker:
             if name in ("cookie", "set-cookie"):
                 for pair in value.split(";"):
                     self._learn(pair.partition("=")[2])
-            elif _SECRET_NAME.search(name) and "idempotency" not in name:
+            elif _names_a_secret(name):
                 self._learn(value.rpartition(" ")[2])
         if "?" in url or "@" in url:
             parts = urlsplit(url)
             self._learn(unquote(parts.password or parts.username or ""))
             for name, value in parse_qsl(parts.query):
-                if _SECRET_NAME.search(name):
+                if _names_a_secret(name):
                     self._learn(value)
 
     def text(self, text: str) -> str:
@@ -84,6 +103,8 @@ class Masker:
         if len(text) < _SHORTEST or (text.startswith("data:") and _DATA_URL.fullmatch(text)):
             return text
         hits = self._finder.find_matches_as_indexes(text.encode(errors="surrogatepass"), overlapping=True)
+        if not hits:
+            return text
         masked = text
         for literal in [self._literals[place] for place in sorted({hit[0] for hit in hits})]:
             shape = _SHAPES.get(literal)
@@ -92,10 +113,17 @@ class Masker:
 
     def json(self, value: T, *, is_data: bool = False) -> T:
         """`is_data` marks what a tool or the model wrote, where no field is the API's own."""
+        strings: list[str] = []
+        _collect(value, strings)
+        # One scan of all its text together clears nearly every value, and costs far less than one scan each.
+        found = self._finder.find_matches_as_indexes("\n".join(strings).encode(errors="surrogatepass"))
+        return self._json(value, is_data) if found else value
+
+    def _json(self, value: T, is_data: bool) -> T:
         if isinstance(value, str):
             return cast(T, self.text(value))
         if isinstance(value, list):
-            items = [self.json(each, is_data=is_data) for each in value]
+            items = [self._json(each, is_data) for each in value]
             return value if items == value else cast(T, items)
         if isinstance(value, dict):
             kind = None if is_data else value.get("type")
@@ -103,7 +131,7 @@ class Masker:
             fields = {
                 self.text(key): each
                 if key in opaque or (not is_data and key.startswith(("encrypted_", "thought_signature")))
-                else self.json(each, is_data=is_data or key == "input")
+                else self._json(each, is_data or key == "input")
                 for key, each in value.items()
             }
             return value if fields == value else cast(T, fields)
@@ -136,7 +164,7 @@ class Masker:
             self.learn_request(url, {})
         return re.sub(
             r"([?&]([^=&]+)=)([^&#\[]+)",
-            lambda m: m[1] + mask(m[3]) if _SECRET_NAME.search(m[2]) else m[0],
+            lambda m: m[1] + mask(m[3]) if _names_a_secret(m[2]) else m[0],
             url,
         )
 
