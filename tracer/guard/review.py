@@ -1,0 +1,121 @@
+"""Deciding on a turn that the proxy holds: the policy, then the operator. Its calls pass together or not at all."""
+
+import asyncio
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from tracer.errors import TracerError
+from tracer.guard.breakpoints import Breakpoints, Breaks
+from tracer.guard.desk import Desk
+from tracer.guard.operator import Reply
+from tracer.guard.verdicts import BY_OPERATOR, Denied, allow, deny, modify
+from tracer.guard.watch import Guard, Opened, Watched
+from tracer.model import Call, Decision, Turn
+from tracer.wire.guarding import Edits, may_be_server_held
+
+_SERVER_HELD = "The server keeps its own copy of this call, which an edit would not change. Deny it instead."
+
+
+class Review:
+    def __init__(self, guard: Guard, breaks: Breaks, desk: Desk | None, *, has_policy: bool) -> None:
+        self._guard, self._breaks, self._desk, self._has_policy = guard, breaks, desk, has_policy
+        self._breakpoints: WeakKeyDictionary[Watched, Breakpoints] = WeakKeyDictionary()
+
+    async def turn(self, opened: Opened, turn: Turn) -> Edits:
+        """Raises `Denied`."""
+        watched = opened.watched
+        calls: list[Call | None] = [*turn.calls] or [None]
+        given: list[Any] = [None if call is None else watched.arguments[call.index] for call in calls]
+        editable = not may_be_server_held(opened.asked.api, opened.asked.params.raw, turn.turn)
+        decisions = await asyncio.to_thread(self._by_policy, watched, calls, given, editable)
+        try:
+            _raise_denial(decisions)
+            for place, call in enumerate(calls):
+                ruled = decisions[place]
+                if question := self._question(watched, call, ruled, first=not place):
+                    arguments = given[place] if ruled.arguments is None else ruled.arguments
+                    answer = await self._by_operator(watched, call, arguments, question, editable)
+                    if answer.verdict == "allow" and ruled.arguments is not None:
+                        answer = modify(arguments, answer.reason, rule=answer.rule).model_copy(update={"by": answer.by})
+                    decisions[place] = self._guard.record(watched, answer, call)
+                    _raise_denial(decisions)
+        except (Denied, asyncio.CancelledError) as error:
+            left = "The client left while this call was held."
+            why = "Another call of this turn was denied." if isinstance(error, Denied) else left
+            for call, decision in zip(calls, decisions, strict=True):
+                if call is not None and decision.verdict != "deny":
+                    self._guard.record(watched, deny(why, rule="withheld"), call)
+            raise
+        return {place: each.arguments for place, each in enumerate(decisions) if each.verdict == "modify"}
+
+    def _by_policy(
+        self, watched: Watched, calls: list[Call | None], given: list[Any], editable: bool
+    ) -> list[Decision]:
+        guard, decisions = self._guard, []
+        with guard.lock:
+            for call, arguments in zip(calls, given, strict=True):
+                decision = None
+                if self._has_policy:
+                    decision = watched.judge.on_words() if call is None else guard.judge(watched, call, arguments)
+                if decision is not None:
+                    decision = guard.record(watched, decision, call)
+                    if decision.arguments is not None and not editable:
+                        decision = guard.record(watched, deny(_SERVER_HELD, rule=decision.rule), call)
+                decisions.append(decision or allow())
+            if watched not in self._breakpoints:
+                self._breakpoints[watched] = Breakpoints(self._breaks)
+            breakpoints = self._breakpoints[watched]
+            for step in watched.live.builder.steps[breakpoints.fed :]:
+                breakpoints.feed(step)
+        return decisions
+
+    def _question(self, watched: Watched, call: Call | None, ruled: Decision, *, first: bool) -> Decision | None:
+        hit = None if watched.live.builder.run.side else self._breakpoints[watched].hit(call, first=first)
+        if ruled.verdict == "ask":
+            more = [] if hit is None else [f"breakpoint {hit.reason}", *hit.evidence]
+            return ruled.model_copy(update={"evidence": [*ruled.evidence, *more]})
+        if hit is not None:
+            hit.evidence += ruled.evidence
+            return self._guard.record(watched, hit, call)
+        return None
+
+    async def _by_operator(
+        self, watched: Watched, call: Call | None, arguments: Any, question: Decision, editable: bool
+    ) -> Decision:
+        guard, rule = self._guard, question.rule
+        if self._desk is None:
+            return deny(f"It needs a person's approval, and there is nobody to ask. {question.reason}", rule=rule)
+        if isinstance(pending := await asyncio.to_thread(guard.pending, watched, call, arguments, question), Decision):
+            return pending
+        pending.editable = editable and call is not None
+        guard.recorder.later(lambda _: setattr(pending, "run_id", watched.run_id))
+
+        def weigh(reply: Reply) -> Decision:
+            if reply.action in ("deny", "abort"):
+                said = "The operator aborted the run." if reply.action == "abort" else "The operator said no."
+                decision = deny(reply.reason or said, rule=rule)
+            elif call is None or reply.arguments in (None, pending.arguments):
+                decision = allow(reply.reason or "Approved.", rule=rule)
+            elif not editable:
+                raise TracerError(_SERVER_HELD)
+            else:
+                decision = guard.edited(watched, call, arguments, reply.arguments or {}, rule, judged=self._has_policy)
+                if decision.verdict == "deny":
+                    raise TracerError(f"The edit is refused by the rule {decision.rule}: {decision.reason}")
+            return decision.model_copy(update={"by": BY_OPERATOR})
+
+        try:
+            action, decision = await self._desk.wait(pending, weigh)
+        except TimeoutError:
+            return deny(f"Nobody answered within {self._desk.seconds:g} seconds. {question.reason}", rule=rule)
+        self._breakpoints[watched].stepping = action == "step"
+        if action == "abort":
+            watched.ended_by = decision
+            guard.mark_cut_short(watched, decision)
+        return decision
+
+
+def _raise_denial(decisions: list[Decision]) -> None:
+    for decision in decisions:
+        if decision.verdict == "deny":
+            raise Denied(decision)

@@ -1,0 +1,243 @@
+"""Following live conversations with a judge for each, and recording what is decided."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from tracer.guard.judge import Judge
+from tracer.guard.pending import Pending
+from tracer.guard.policy import Policy
+from tracer.guard.verdicts import BY_OPERATOR, MASK, PHASE_RULE, allow, cannot_judge, is_cap, modify
+from tracer.model import Call, Decision, Exchanged, Json, Notice, Response, Turn
+from tracer.record.exchange import Exchange
+from tracer.record.grouping import LiveRun
+from tracer.record.reading import Asked, decoded
+from tracer.record.recorder import Recorder
+from tracer.record.tracker import Labels, Tracker
+from tracer.wire import Reply
+
+MOST_RUNS = 1000
+"""Beyond it the longest silent one is forgotten. If it comes back, it is a new run."""
+
+
+@dataclass(eq=False)
+class Watched:
+    """One conversation."""
+
+    live: LiveRun
+    judge: Judge
+    fed: int = 0
+    recorded: LiveRun | None = None
+    """The recorder's copy of the run. Only the recorder's thread may change it."""
+    tags: dict[str, str] = field(default_factory=dict)
+    reply: Reply = field(default_factory=Reply)
+    """The latest answer, unmasked."""
+    arguments: dict[int, Any] = field(default_factory=dict)
+    """Those of that answer's calls, unmasked, by step."""
+    settled: dict[int, tuple[Any, Decision]] = field(default_factory=dict)
+    """The arguments that each of those calls was checked with, and the last word on it."""
+    taken: set[int] = field(default_factory=set)
+    """Those that a wrapped tool has been called for."""
+    ended_by: Decision | None = None
+    """The cap or the abort after which nothing more is allowed."""
+
+    @property
+    def run_id(self) -> str | None:
+        return None if self.recorded is None else self.recorded.builder.run.id
+
+    def catch_up(self) -> None:
+        for step in self.live.builder.steps[self.fed :]:
+            self.judge.feed(step)
+            self.fed += 1
+
+
+@dataclass(slots=True)
+class Opened:
+    """A request that is on its way."""
+
+    watched: Watched
+    asked: Asked
+    evidence: str
+    exchange: Exchange
+    step: Exchanged | None = None
+    """What came of it."""
+
+
+class Guard:
+    """It has a tracker of its own, so no verdict waits for the recorder or depends on it. Any thread may call it."""
+
+    def __init__(self, policy: Policy, recorder: Recorder) -> None:
+        self.policy, self.recorder = policy, recorder
+        self.listeners: list[Callable[[Decision], object]] = []
+        self.lock = threading.RLock()
+        self._tracker = Tracker(Labels("guard"), None)
+        self.masker = self._tracker.reader.masker
+        self._watched: dict[LiveRun, Watched] = {}
+
+    @property
+    def runs(self) -> list[Watched]:
+        """The most recently active first."""
+        with self.lock:
+            return [self._watched[live] for live in reversed(self._tracker.runs) if live in self._watched]
+
+    def open(self, exchange: Exchange) -> Opened:
+        """Raises `WireError` if the request cannot be read."""
+        with self.lock:
+            asked = self._tracker.reader.request(exchange)
+            live, evidence = self._tracker.open(asked, exchange)
+            if live not in self._watched:
+                self._watched[live] = Watched(live, Judge(self.policy, live.builder.run, self.masker))
+                if len(self._watched) > MOST_RUNS:
+                    self._tracker.finish(oldest := next(iter(self._tracker.runs)))
+                    self._watched.pop(oldest, None)
+            self._watched[live].catch_up()
+            return Opened(self._watched[live], asked, evidence, exchange)
+
+    def admit(self, opened: Opened) -> Decision | None:
+        """A denial, if the request must not be sent. What it would have told the model is recorded all the same."""
+        watched, exchange = opened.watched, opened.exchange
+        with self.lock:
+            if watched.ended_by is None and (refusal := watched.judge.on_request(exchange.started_at)):
+                self._record_unsent(watched, exchange)
+                self.record(watched, refusal)
+                return refusal
+            if watched.ended_by is not None and watched.arguments:
+                self._record_unsent(watched, exchange)
+            return watched.ended_by
+
+    def close(self, opened: Opened, *, recorded: bool = True) -> Exchanged:
+        """Call it when the exchange is over, and the recorder has been given it."""
+        watched, exchange, tracker = opened.watched, opened.exchange, self._tracker
+        with self.lock:
+            outcome = tracker.reader.outcome(exchange)
+            if watched.live.last is not opened.asked or watched.live not in tracker.runs:
+                # Another request of this run overtook this one.
+                again = self.open(opened.exchange)
+                opened.watched, opened.asked, opened.evidence = again.watched, again.asked, again.evidence
+                watched = again.watched
+            step = tracker.close(watched.live, opened.asked, exchange, outcome, opened.evidence)
+            tracker.changed.clear()
+            watched.catch_up()
+            if isinstance(step, Turn):
+                watched.reply, response = outcome.reply, cast(Response, outcome.response)
+                if MASK.encode() in response.body:
+                    real = Response(
+                        response.status, response.headers, decoded(exchange.chunks, exchange.response_headers)
+                    )
+                    api = opened.asked.api
+                    watched.reply = api.read_reply(api.read_response(real).document or {})
+                uses = [block for block in watched.reply.content if block.get("type") == "tool_use"]
+                watched.arguments = {c.index: use.get("input", {}) for c, use in zip(step.calls, uses, strict=True)}
+                watched.settled, watched.taken = {}, set()
+        opened.step = step
+        if recorded:
+            self.recorder.later(lambda theirs: _find_copy(theirs, watched, step))
+        return step
+
+    def enter_phase(self, watched: Watched, phase: str | None) -> None:
+        if phase is not None and phase != watched.judge.phase:
+            self.record(watched, allow(phase, rule=PHASE_RULE))
+
+    def judge(self, watched: Watched, call: Call, arguments: Any) -> Decision:
+        with self.lock:
+            if watched.ended_by is not None:
+                return watched.ended_by.model_copy(update={"call": call.id, "name": call.name})
+            return watched.judge.on_call(call, arguments)
+
+    def pending(self, watched: Watched, call: Call | None, arguments: Any, question: Decision) -> Pending | Decision:
+        """What to show the person who is asked; a denial, if that cannot be worked out."""
+        with self.lock:
+            try:
+                plan = "" if call is None else watched.judge.plan(call, arguments)
+            except Exception as error:
+                return cannot_judge(f"The plan raised {type(error).__name__}: {error}")
+            shown = {"arguments": arguments, "plan": plan, "reason": question.reason, "evidence": question.evidence}
+            return Pending(
+                run=watched.live.builder.run.name,
+                turn=watched.live.builder.run.turn_count,
+                call=None if call is None else call.id,
+                tool=None if call is None else call.name,
+                rule=question.rule,
+                **self.masker.json(shown, is_data=True),
+            )
+
+    def edited(
+        self, watched: Watched, call: Call, real: Any, edit: Json, rule: str, *, judged: bool = True
+    ) -> Decision:
+        """A person's edit is judged like the model's call. They saw masks, which stand for what they left alone."""
+        with self.lock:
+            for key, value in real.items() if isinstance(real, dict) else ():
+                if key in edit and edit[key] == self.masker.json(value, is_data=True):
+                    edit = {**edit, key: value}
+            if repr(edit).count(MASK) > repr(real).count(MASK):
+                return cannot_judge("A value with a masked secret in it must be left as it is, or replaced whole.")
+            decision = self.judge(watched, call, edit) if judged else allow()
+        if decision.verdict == "deny":
+            return decision
+        final = edit if decision.arguments is None else decision.arguments
+        return modify(final, "Edited, then approved.", rule=rule).model_copy(update={"by": BY_OPERATOR})
+
+    def record(self, watched: Watched, decision: Decision, call: Call | None = None) -> Decision:
+        about = {} if call is None else {"call": call.id, "name": call.name}
+        decision = decision.model_copy(update={"at": time.time(), **about})
+        with self.lock:
+            self._tracker.decide(decision, watched.live)
+            if call is not None and decision.verdict == "modify":
+                call.arguments = self.masker.json(decision.arguments, is_data=True)
+            watched.catch_up()
+            ends = is_cap(decision) and watched.ended_by is None
+            if ends:
+                watched.ended_by = decision.model_copy(update={"call": None, "name": None})
+        self.recorder.later(lambda theirs: theirs.decide(decision, _still_open(theirs, watched)))
+        if ends:
+            self.mark_cut_short(watched, decision)
+        for listener in self.listeners:
+            listener(decision)
+        return decision
+
+    def hear(self, decision: Decision) -> None:
+        """Of the client's own decision, since a call that it denied has not succeeded."""
+        with self.lock:
+            self._tracker.decide(decision)
+
+    def note_failure(self, call_id: str, duration_ms: float, traceback: str) -> None:
+        """A tool that raised has failed, whatever the client makes of it."""
+        with self.lock:
+            self._tracker.time_call(call_id, duration_ms, traceback)
+
+    def mark_cut_short(self, watched: Watched, decision: Decision) -> None:
+        notice = Notice(reason="cap", text=f"Stopped by {decision.rule}: {decision.reason}", at=time.time())
+        self.recorder.later(lambda theirs: theirs.notice(notice, filter(None, [_still_open(theirs, watched)])))
+
+    def _record_unsent(self, watched: Watched, exchange: Exchange) -> None:
+        def job(theirs: Tracker) -> None:
+            live, _ = theirs.open(theirs.reader.request(exchange), exchange)
+            watched.recorded = live
+            live.builder.run.tags.update(watched.tags)
+            theirs.changed.add(live)
+            self.recorder.run_ids[live.builder.run.id] = None
+
+        watched.arguments = {}
+        self.recorder.later(job)
+
+
+def _find_copy(theirs: Tracker, watched: Watched, step: Exchanged) -> None:
+    """Scripted models reuse ids, so the time tells equal answers apart."""
+
+    def distance(live: LiveRun) -> float:
+        last = live.builder.last
+        alike = last is not None and last.kind == step.kind and last.content == step.content
+        return abs((last.at or 0) - (step.at or 0)) if alike and last else float("inf")
+
+    known = _still_open(theirs, watched)
+    if known is None or distance(known) == float("inf"):
+        nearest = min(theirs.runs, key=distance, default=None)
+        watched.recorded = nearest if nearest and distance(nearest) < float("inf") else known
+    if watched.recorded is not None:
+        watched.recorded.builder.run.tags.update(watched.tags)
+
+
+def _still_open(theirs: Tracker, watched: Watched) -> LiveRun | None:
+    return watched.recorded if watched.recorded in theirs.runs else None
