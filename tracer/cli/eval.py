@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tracer.cli._live import openai_upstream_option
 from tracer.cli._options import db_option, json_option, upstream_option
 from tracer.cli._output import print_json
 from tracer.text import one_line
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 @click.option("--timeout", type=click.FloatRange(0, min_open=True), default=600, help="Seconds for one try: 600.")
 @click.option("--min-pass", type=click.FloatRange(0, 1), default=1, help="The pass rate needed, from 0 to 1: 1.")
 @upstream_option
-@click.option("--openai-upstream", metavar="URL")
+@openai_upstream_option
 @json_option
 @db_option
 def command(

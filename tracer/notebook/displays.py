@@ -90,6 +90,10 @@ def register(shell: Any) -> None:
         html.for_type(list, list_html)
     text.for_type(Diff, lambda diff, printer, _: printer.text(diff.departure))
     text.for_type(Ledger, lambda ledger, printer, _: printer.text(ledger_text(ledger)))
+    if hasattr(shell, "kernel"):
+        # A notebook shows the HTML but also saves the text, which must not hold megabytes of results.
+        text.for_type(Step, lambda step, printer, _: printer.text(f"<{'  '.join(_cells(Row.of(step)))}>"))
+        text.for_type(Finding, lambda each, printer, _: printer.text(one_line(f"<{each.rule}: {each.message}>", 400)))
 
 
 def _title(run: Run) -> str:

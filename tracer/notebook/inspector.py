@@ -35,6 +35,7 @@ class Inspector:
         """`reload` gives the run as it stands now, if it can still grow."""
         self._reload = reload
         self._traced = 0
+        self._lists: dict[str, list[int]] = {}
         self._take(run)
 
     def answer(self, question: str, *values: Any) -> Any:
@@ -106,7 +107,7 @@ class Inspector:
     def steps(self, name: str) -> list[int]:
         if name == "findings":
             return sorted({finding.step for finding in self._findings if finding.is_fault})
-        if self._lists is None:
+        if not self._lists:
             rows = self.run.steps.rows(0, len(self.run.steps))
             self._lists = {each: [row.step for row in rows if holds(row)] for each, holds in LISTS.items()}
         return self._lists[name]
@@ -137,7 +138,7 @@ class Inspector:
         for finding in self._findings:
             self._by_step.setdefault(finding.step, []).append(finding)
         self._outline = Outline(len(run.steps), folds(self._findings))
-        self._lists: dict[str, list[int]] | None = None
+        self._lists = {}
         self._version = f"{len(run.steps)} {len(self._findings)} {run.status}"
 
 

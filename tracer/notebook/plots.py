@@ -106,9 +106,11 @@ class Plots:
             kind = list(colours)[3 if span.failed else 0 if span.tool is None else 1 if span.timed else 2]
             width = max(span.duration_ms / 1000, length / 500)  # the shortest must still be seen
             bars.setdefault((lanes[span.tool], kind), []).append((span.started_at - start, width))
+        gap = 0.4 if len(spans) < 200 else 0
         for (lane, kind), ranges in bars.items():
-            edge = {"edgecolor": canvas.colours.ground, "linewidth": 0.4 * (len(spans) < 200)}
-            axes.broken_barh(ranges, (lane - 0.32, 0.64), facecolor=colours[kind], **edge)
+            axes.broken_barh(
+                ranges, (lane - 0.32, 0.64), facecolor=colours[kind], edgecolor=canvas.colours.ground, linewidth=gap
+            )
         axes.set_xlim(left=0)
         canvas.lanes(axes, names)
         canvas.legend((kind, colour) for kind, colour in colours.items() if any(kind == used for _, used in bars))

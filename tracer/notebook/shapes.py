@@ -69,7 +69,7 @@ def section_json(section: Section, values: Mapping[int, Sequence[str]]) -> Json:
     marks = []
     for mark in section.marks:
         marks.append([moved[mark.start], moved[mark.end], mark.kind, mark.step])
-        if mark.step in values:
+        if mark.step is not None and mark.step in values:
             line = section.text[section.text.rfind("\n", 0, mark.start) + 1 :].partition("\n")[0]
             marks[-1].append(
                 printable(next((each for each in values[mark.step] if each in line), values[mark.step][0]))

@@ -69,3 +69,5 @@ class Stepper(anywidget.AnyWidget):
         except Exception as error:  # the front end is waiting, and is where the user will look
             reply = {"error": one_line(f"{type(error).__name__}: {error}", 300)}
         self.send({"id": message["id"], **reply})
+        if message["question"] == "news" and reply.get("answer"):
+            self._opening = self._first_screen(self.step)  # for a view that opens later

@@ -31,6 +31,7 @@ const KEYS = [
   [["?", "F1"], "this help", (s) => (s.help.hidden = !s.help.hidden)],
 ];
 
+const HINTS = [["j k", "step"], ["] [", "finding"], ["u d", "source, back"], ["/", "search"], ["?", "keys"]];
 const SCROLLING_KEYS = ["ArrowDown", "ArrowUp", "PageDown", "PageUp", "Space", "Home", "End"];
 const KEY_LABELS = { ArrowDown: "↓", ArrowUp: "↑", PageDown: "PgDn", PageUp: "PgUp", Escape: "Esc" };
 

@@ -13,8 +13,9 @@ class Stepper {
     this.header = el("div.header");
     this.findings = el("div.findings");
     this.status = el("span.status", { role: "status" });
+    this.waiting = el("span.warning", { hidden: true }, "Waiting for the kernel…");
     this.help = helpScreen();
-    const hints = [["j k", "step"], ["] [", "finding"], ["u d", "source, back"], ["/", "search"], ["?", "keys"]];
+    const hints = HINTS.map(([keys, word]) => el("span.hint", {}, el("kbd", {}, keys), word));
     this.node = el(
       "div.stepper",
       // JupyterLab leaves keys alone below this attribute. Otherwise `d d` would delete the cell.
@@ -24,7 +25,7 @@ class Stepper {
       this.toolbar(),
       el("div.panes", {}, this.timeline.node, this.detail.node, this.help),
       this.chart.node,
-      el("div.footer", {}, this.status, ...hints.map(([keys, word]) => el("span", {}, el("kbd", {}, keys), word))),
+      el("div.footer", {}, this.status, this.waiting, ...hints),
     );
     this.load(overview);
   }

@@ -3,6 +3,7 @@
 const SLOW_MILLISECONDS = 2000;
 
 class KernelSource {
+  /** `onSlow` hears when an answer is overdue, and again when one comes. */
   constructor(model, onSlow) {
     Object.assign(this, { model, onSlow, waiting: new Map(), asked: 0 });
     this.view = Math.random().toString(36).slice(2); // every view of a widget hears every answer
@@ -10,6 +11,7 @@ class KernelSource {
       const [resolve, reject, timer] = this.waiting.get(id) ?? [];
       if (!this.waiting.delete(id)) return;
       clearTimeout(timer);
+      onSlow(false);
       if (error) reject(new Error(error));
       else resolve(answer);
     };
@@ -19,14 +21,14 @@ class KernelSource {
   ask(question, ...values) {
     const id = `${this.view} ${this.asked++}`;
     return new Promise((resolve, reject) => {
-      this.waiting.set(id, [resolve, reject, setTimeout(this.onSlow, SLOW_MILLISECONDS)]);
+      this.waiting.set(id, [resolve, reject, setTimeout(this.onSlow, SLOW_MILLISECONDS, true)]);
       this.model.send({ id, question, values });
     });
   }
 }
 
 function render({ model, el: host }) {
-  const source = new KernelSource(model, () => stepper.say("Waiting for the kernel…"));
+  const source = new KernelSource(model, (isSlow) => (stepper.waiting.hidden = !isSlow));
   const { overview, detail } = model.get("_opening");
   const stepper = new Stepper(source, overview, (step) => {
     model.set("step", step);

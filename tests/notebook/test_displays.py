@@ -1,0 +1,74 @@
+import subprocess
+import sys
+
+import pytest
+import traitlets
+
+import tracer
+from benchmarks.synthetic import synthetic_database
+from tests.notebook.support import INVENTED_ID
+from tracer.analysis.detail_text import Writer
+from tracer.notebook.displays import list_html
+from tracer.notebook.shapes import section_json
+from tracer.store.lazy import RunReader
+
+BARE_INSTALL = """
+import sys
+sys.modules.update(dict.fromkeys(["anywidget", "ipywidgets", "traitlets", "IPython", "pandas", "matplotlib"]))
+import tracer
+from tracer.notebook.page import page
+
+run = tracer.load(sys.argv[1])
+assert "ORD-48213" in page(run) and "issue_refund" in repr(run.stats())
+print(run._repr_mimebundle_()["text/html"].rpartition("<p>")[2])
+for feature in (lambda: run.stepper, lambda: run.frame("calls"), lambda: run.plot, lambda: tracer.open().sql("")):
+    try:
+        feature()
+    except ImportError as error:
+        print(error)
+"""
+
+
+def test_a_bare_install_exports_and_says_how_to_get_the_rest():
+    done = subprocess.run([sys.executable, "-c", BARE_INSTALL, INVENTED_ID], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert ["pip install" in line and "[notebook]" in line for line in done.stdout.splitlines()] == [True] * 5
+
+
+def test_beside_the_widget_goes_a_static_summary():
+    data, _ = tracer.load(INVENTED_ID)._repr_mimebundle_()
+    assert "application/vnd.jupyter.widget-view+json" in data
+    assert all(word in data["text/html"] for word in ("invented-id", "ORD-48231", "lookup_customer"))
+    assert "invented-id" in data["text/plain"]
+
+
+def test_showing_a_long_run_reads_only_its_first_screen(db, monkeypatch):
+    synthetic_database(db, 1, 500)
+    read, between = [], RunReader.between
+    monkeypatch.setattr(RunReader, "between", lambda *given: read.append(rows := between(*given)) or rows)
+    tracer.load()._repr_mimebundle_()
+    assert 0 < sum(map(len, read)) < 150
+
+
+def test_the_selection_takes_a_number_a_step_or_a_finding():
+    run = tracer.load(INVENTED_ID)
+    run.stepper.selected = run.calls[0]
+    assert run.stepper.step == 3
+    run.stepper.selected = next(finding for finding in run.findings if finding.is_fault)
+    assert run.stepper.selected.name == "issue_refund"
+    with pytest.raises(traitlets.TraitError, match="0 to 10"):
+        run.stepper.step = 11
+
+
+def test_marks_count_as_javascript_does():
+    section = section_json(Writer().add("😀\x1b ").add("here", "key").section("Title"), {})
+    start, end = section["marks"][0][:2]
+    assert section["text"].encode("utf-16-le")[2 * start : 2 * end].decode("utf-16-le") == "here"
+
+
+def test_other_lists_keep_their_own_display():
+    class Fancy(list):
+        def _repr_html_(self):
+            return "<b>fancy</b>"
+
+    assert [list_html(items) for items in ([], [1], Fancy([1]))] == [None, None, "<b>fancy</b>"]
