@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from tracer.errors import TracerError
+from tracer.store.schema import NOT_FOR_SQLITE_UTILS
 from tracer.text import printable
 
 
@@ -52,4 +53,5 @@ def tracer(ctx: click.Context) -> None:
 
 def main() -> None:
     gc.set_threshold(100_000)  # runs are many small objects that all stay alive, so frequent collections find nothing
+    NOT_FOR_SQLITE_UTILS.extend(["numpy", "pandas"])  # 0.4 s and 70 MB, where they happen to be installed
     tracer(prog_name="tracer")

@@ -1,6 +1,7 @@
 """The schema, as append-only migrations. The views are the public part; the tables are ours to change."""
 
 import sqlite3
+import sys
 
 APPLICATION_ID = 0x74726163
 VERSION = 1
@@ -10,6 +11,9 @@ VERSION = 1
 # rows lie together, and need no index.
 SHIFT = 24
 LAST_PLACE = (1 << SHIFT) - 1
+
+NOT_FOR_SQLITE_UTILS: list[str] = []
+"""Optional imports of sqlite-utils to skip. Only the command sets it: a user's process is not ours to change."""
 
 _TABLES = """
 CREATE TABLE run_rows (
@@ -108,7 +112,13 @@ WHERE NOT EXISTS (SELECT 1 FROM dismissals d WHERE d.run = f.run AND d.key = f.k
 
 def migrate(connection: sqlite3.Connection) -> None:
     """Call inside a transaction. sqlite-utils is imported here, since opening an up-to-date file should be quick."""
-    from sqlite_utils import Database, Migrations
+    hidden = [name for name in NOT_FOR_SQLITE_UTILS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        from sqlite_utils import Database, Migrations
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
     migrations = Migrations("tracer")
 
