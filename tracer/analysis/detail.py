@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, cast
 
-from tracer.analysis.detail_arguments import argument_sections, origins_section, tool_section
+from tracer.analysis.detail_arguments import argument_sections, tool_section
+from tracer.analysis.detail_sources import origin_sections
 from tracer.analysis.detail_text import (
     Mark,
     Section,
@@ -22,7 +23,9 @@ from tracer.text import dollars, duration, number, plural
 if TYPE_CHECKING:
     from tracer.analysis.provenance import Origin
 
-__all__ = ["Mark", "Section", "detail", "finding_section", "heading", "raw", "value_of"]
+__all__ = ["Mark", "Section", "detail", "finding_section", "heading", "overview", "raw", "value_of"]
+
+_FAULTS_IN_OVERVIEW = 5
 
 
 def detail(
@@ -62,6 +65,28 @@ def finding_section(finding: Finding) -> Section:
         writer.add(evidence.text, "quiet")
     state = "dismissed" if finding.dismissed else finding.severity
     return writer.section(f"{finding.rule} · {state}", finding.severity if finding.is_fault else "note")
+
+
+def overview(run: Run) -> Iterator[Section]:
+    """Enough to tell a run from the others: what went wrong, what it was asked, and how it ended."""
+    faults = [finding for finding in run.findings if finding.is_fault]
+    for finding in faults[:_FAULTS_IN_OVERVIEW]:
+        yield Section(f"{finding.rule} · turn {finding.turn}", finding.message, tone=finding.severity)
+    if len(faults) > _FAULTS_IN_OVERVIEW:
+        yield Section("", f"and {plural(len(faults) - _FAULTS_IN_OVERVIEW, 'more finding')}")
+    first = run.steps.seek(0, kinds=("message",)) or 0
+    asked = next((row.summary for row in run.steps.rows(first, first + 5) if row.label == "user"), None)
+    last = run.steps.seek(len(run.steps) - 1, -1, kinds=("turn", "attempt", "notice"))
+    pairs = {
+        "asked": asked,
+        "latest" if run.status == "running" else "ended": None
+        if last is None
+        else run.steps.rows(last, last + 1)[0].summary,
+        "model": run.model or "unknown",
+        "tags": ", ".join(f"{key}={value}" for key, value in run.tags.items()) or None,
+        "id": run.id,
+    }
+    yield facts("", pairs)
 
 
 def raw(run: Run, step: Step) -> list[Section]:
@@ -125,8 +150,7 @@ def _exchange(step: Exchanged, origins: Sequence["Origin"]) -> Iterator[Section]
         pairs = {"failure": step.failure.replace("_", " "), "status": status, "type": step.error_type}
         yield facts("The request failed", {**pairs, "message": step.error or None}, "error")
     yield from block_sections("Answer", step.content, calls=False)
-    if origins:
-        yield origins_section(origins)
+    yield from origin_sections(origins)
     turn = step if isinstance(step, Turn) else None
     if turn and turn.call_count:
         writer = Writer()
@@ -159,7 +183,8 @@ def _exchange(step: Exchanged, origins: Sequence["Origin"]) -> Iterator[Section]
 
 def _call(call: Call, origins: Sequence["Origin"]) -> Iterator[Section]:
     tool = call.tool
-    yield from argument_sections(call.arguments, tool, origins)
+    yield from argument_sections(call.arguments, tool)
+    yield from origin_sections(origins)
     result = call.result
     if result is not None:
         yield _result(result)

@@ -1,34 +1,25 @@
-"""Arguments beside their schema, with where each ID came from; and tool definitions."""
+"""Arguments beside their schema, and tool definitions."""
 
 import json
 import os
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 from tracer.analysis.detail_text import Section, Writer, json_section, text_section
 from tracer.model import Json, Tool
 from tracer.text import one_line
 
-if TYPE_CHECKING:
-    from tracer.analysis.provenance import Origin
-
 _LONGEST_INLINE = 200
 _LIMITS = ("format", "pattern", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "default")
 
 
-def argument_sections(arguments: Any, tool: Tool | None, origins: Sequence["Origin"]) -> Iterator[Section]:
+def argument_sections(arguments: Any, tool: Tool | None) -> Iterator[Section]:
     if isinstance(arguments, dict):
         yield from _named_arguments(arguments, tool.input_schema if tool else None)
     elif isinstance(arguments, str):
         yield Section("Arguments · not JSON", arguments, tone="warning")
     else:
         yield json_section("Arguments", arguments)
-    if origins:
-        yield origins_section(origins)
-
-
-def origins_section(origins: Sequence["Origin"]) -> Section:
-    return Section("Where the IDs came from", "\n".join(origin.describe() for origin in origins))
 
 
 def tool_section(tool: Tool) -> Section:

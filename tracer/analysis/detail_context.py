@@ -30,7 +30,7 @@ class Contexts:
 
     def whole(self, run: Run, step: Exchanged) -> Iterator[Section]:
         """Messages are read only as far as the sections are."""
-        places = self._places(run, step.index)
+        places = self.places(run, step.index)
         turn = step if isinstance(step, Turn) else None
         sent, setup = step.request.sent, step.setup
         about = {
@@ -52,7 +52,7 @@ class Contexts:
             yield Section(f"Turn {step.turn}", "This is the first request, so all of its context is new.")
             return
         before = cast(Turn, run.steps[earlier])
-        old, new = self._places(run, earlier), self._places(run, step.index)
+        old, new = self.places(run, earlier), self.places(run, step.index)
         gone, come = set(old) - set(new), set(new) - set(old)
         tokens = step.context_tokens if isinstance(step, Turn) else None
         grown = f" ({tokens - before.context_tokens:+,})" if tokens and before.context_tokens else ""
@@ -65,15 +65,15 @@ class Contexts:
         if before.setup_step != step.setup_step:
             yield from _setup_changes(before.setup or Setup(), step.setup or Setup())
         if _parameters(before) != _parameters(step):
-            texts = [json_section("", _parameters(each)).text for each in (before, step)]
-            yield changed_lines("Parameters changed", short_diff(*texts))
+            was, now = [json_section("", _parameters(each)).text for each in (before, step)]
+            yield changed_lines("Parameters changed", short_diff(was, now))
         for sign, chosen, places in (("+", come, new), ("-", gone, old)):
             for count, place in enumerate(places, 1):
                 if place in chosen:
                     for section in _message(step, count, run.messages[place]):
                         yield section._replace(title=f"{sign} {section.title}")
 
-    def _places(self, run: Run, index: int | None) -> list[int]:
+    def places(self, run: Run, index: int | None) -> list[int]:
         chain = []
         while index is not None:
             if index not in self._requests:
@@ -104,6 +104,6 @@ def _setup_changes(old: Setup, new: Setup) -> Iterator[Section]:
     was, now = ({tool.name: tool.model_dump(exclude_none=True) for tool in each.tools or ()} for each in (old, new))
     for name in {**was, **now}:
         if was.get(name) != now.get(name):
-            texts = [json_section("", each[name]).text if name in each else ABSENT for each in (was, now)]
+            before, after = [json_section("", each[name]).text if name in each else ABSENT for each in (was, now)]
             how = "changed" if name in was and name in now else "removed" if name in was else "added"
-            yield changed_lines(f"Tool {name} {how}", short_diff(*texts))
+            yield changed_lines(f"Tool {name} {how}", short_diff(before, after))

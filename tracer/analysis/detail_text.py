@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tracer.model import Block, Content, has_media, text_of
@@ -59,7 +59,7 @@ class Writer:
         return Section(title, "".join(self._parts), None, tone, tuple(self._marks))
 
 
-def facts(title: str, pairs: dict[str, str | None], tone: str | None = None) -> Section:
+def facts(title: str, pairs: Mapping[str, str | None], tone: str | None = None) -> Section:
     """Names and values in two columns, without the values that are `None`."""
     known = {name: value for name, value in pairs.items() if value is not None}
     width = max(map(len, known), default=0) + 2

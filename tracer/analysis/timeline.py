@@ -3,7 +3,7 @@
 import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from tracer.analysis.detail_text import Section, Writer
@@ -13,6 +13,15 @@ from tracer.text import one_line
 SEVERITY_GLYPHS = {"error": "●", "warning": "▲", "note": "○"}
 STATUS_GLYPHS = {"running": "▶", "complete": "✓", "incomplete": "◐", "failed": "✗"}
 FOLD_GLYPH = "↻"
+LEGEND = {
+    "≡ »": "Prompt and tools, message",
+    "◆ → ←": "Turn, call, result",
+    "┌ └": "Calls made in parallel",
+    "✗ ↻": "Failure, folded retry loop",
+    "✓ ⊘ ? ±": "Allow, deny, ask, modify",
+    "● ▲ ○": "Error, warning, note",
+    "▶ ◐": "Running, incomplete",
+}
 _GLYPHS = {"setup": "≡", "message": "»", "attempt": "✗", "turn": "◆", "call": "→", "result": "←", "notice": "!"}
 _VERDICT_GLYPHS = {"allow": "✓", "deny": "⊘", "ask": "?", "modify": "±"}
 _ATTEMPTS_SHOWN = 50
@@ -25,7 +34,7 @@ def glyph(row: Row) -> str:
 
 
 def label(row: Row) -> str:
-    """The printable word that leads the row. A result has none, unless it could be taken for another call's."""
+    """The printable word that leads the row. For a result, it is the tool's name."""
     if row.kind == "turn":
         return f"turn {row.turn}"
     if row.kind == "attempt":
@@ -97,13 +106,13 @@ def attempts_section(run: Run, fold: Fold) -> Section:
         found = run.steps.seek(place, kinds=("call",))
         if found is None or found > fold.last:
             break
-        call, place = run.steps[found], found + 1
-        if isinstance(call, Call) and call.id in ids:
-            calls.append(call)
+        step, place = run.steps[found], found + 1
+        if isinstance(step, Call) and step.id in ids:
+            calls.append(step)
     writer = Writer()
     outcomes = [_outcome(run, call) for call in calls]
-    for count, (before, call) in enumerate(pairwise([None, *calls])):
-        assert call is not None
+    for count, call in enumerate(calls):
+        before = calls[count - 1] if count else None
         writer.line(f"{count + 1}. ", "quiet").add(f"step {call.index}", "source", call.index).add("  ")
         if before is None or before.name != call.name:
             writer.add(call.name, "key").add(f" {call.summary()}")

@@ -17,9 +17,9 @@ def command(text: tuple[str, ...], limit: int, as_json: bool, db: Path | None) -
     words in double quotes must stand together.
     """
     from tracer.api.database import Database
-    from tracer.cli._output import print_json, table
+    from tracer.cli._output import print_json
     from tracer.store.search import search
-    from tracer.text import one_line
+    from tracer.text import one_line, table
 
     with Database(db) as database:
         hits = search(database.store, " ".join(text), limit + 1 if limit else None)

@@ -78,7 +78,8 @@ def words_of(step: Step) -> str:
 
 def update_index(store: Store) -> None:
     """Index the steps that are new. Short transactions, so that a recorder never waits long."""
-    behind = f"""SELECT id, number, coalesce(steps, 0), step_count FROM run_rows LEFT JOIN search_progress ON run = number
+    behind = f"""SELECT id, number, coalesce(steps, 0), step_count
+        FROM run_rows LEFT JOIN search_progress ON run = number
         WHERE number >= ? AND step_count > coalesce(steps, 0) ORDER BY number LIMIT {_BATCH}"""
     number = 0
     while store.connection.execute(behind, (number,)).fetchone():

@@ -1,0 +1,1 @@
+"""Panes that draw only the lines in view."""
