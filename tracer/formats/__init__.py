@@ -32,9 +32,9 @@ class UnknownFormatError(TracerError):
     """The file is of no kind that can be imported."""
 
 
-def read_runs(path: Path) -> Iterator[Run]:
+def read_runs(path: Path, *, mask: bool = True) -> Iterator[Run]:
     """The runs in a file, masked and unchecked. Raises `TracerError` for the first problem, after all that is sound."""
-    source, problems = Source(path), list[str]()
+    source, problems = Source(path, mask=mask), list[str]()
     for family in read_families(source, problems):
         yield from family
     if problems:

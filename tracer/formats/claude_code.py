@@ -10,17 +10,17 @@ from typing import Any
 from tracer.formats.claude_code_rows import MAIN, Chain, Entry, Transcript, is_row
 from tracer.formats.dialogue import Dialogue, Family, elapsed_ms, run_id
 from tracer.formats.source import Source
-from tracer.model import Decision, Json, Run, text_of
+from tracer.model import Decision, Json, Run, blocks_of, text_of
 from tracer.text import one_line
-from tracer.wire import ANTHROPIC, WireMessage
+from tracer.wire import ANTHROPIC, Params, WireMessage
 
 MANY = False
 recognises = is_row
 
-_DENIED = ("The user doesn't want to proceed with this tool use", "Permission to use ", "Claude requested permissions")
 _SIDE_AGENTS = ("acompact-", "aprompt_suggestion-")
 _COMMAND = re.compile(r"<command-name>(.*?)</command-name>")
-_UNSEEN = "A transcript leaves out the system prompt, the tool definitions and CLAUDE.md, all of which the model saw."
+_FACTS = {"cwd": "Working directory", "gitBranch": "Git branch"}
+_UNSEEN = "The transcript leaves out the system prompt, the tool definitions and CLAUDE.md, all of which the model saw."
 
 
 def projects_folder() -> Path:
@@ -40,7 +40,7 @@ def _build(source: Source) -> list[Run]:
     for key, chain in transcript.chains.items():
         if not chain.has_answer:
             continue
-        run = Run(id=main_id, name=transcript.title or _opening_words(chain) or "unnamed", source="claude-code")
+        run = Run(id=main_id, name=transcript.title or _opening_words(chain) or source.stem, source="claude-code")
         run.tags = {"session": session, **({"project": chain.facts["cwd"]} if "cwd" in chain.facts else {})}
         if key != MAIN:
             callers = transcript.callers if MAIN in transcript.chains else _callers_beside(source.path, session)
@@ -93,14 +93,12 @@ class _Replaying:
         self._answers: dict[int, tuple[int, WireMessage]] = {}
         """For each turn's entry: where its message stands in the history."""
         self._last_answer: Entry | None = None
+        self._setup: Params | None = None
 
     def finish(self) -> Run:
         chain = self._chain
         self._builder.now = chain.entries[0].started
-        labels = {"cwd": "Working directory", "gitBranch": "Git branch"}
-        known = "\n".join(f"{label}: {chain.facts[key]}" for key, label in labels.items() if key in chain.facts)
-        self._dialogue.set_up(None, known, None)
-        self._dialogue.unseen(_UNSEEN)
+        self._set_up(next((entry.setup for entry in chain.entries if entry.kind == "turn"), None))
         while chain.entries:
             entry = chain.entries.popleft()
             self._source.line = entry.line
@@ -111,6 +109,17 @@ class _Replaying:
             self._take(entry)
         self._hear_waiting()
         return self._builder.finish()
+
+    def _set_up(self, setup: Params | None) -> None:
+        """Without the system prompt, the working directory and the branch are what is known to have been in it."""
+        self._setup = setup
+        if setup is not None:
+            self._dialogue.set_up(None, setup.system, setup.tools)
+            return
+        facts = self._chain.facts
+        known = "\n".join(f"{label}: {facts[key]}" for key, label in _FACTS.items() if key in facts)
+        self._dialogue.set_up(None, known, None)
+        self._dialogue.unseen(_UNSEEN)
 
     def _take(self, entry: Entry) -> None:
         dialogue, builder = self._dialogue, self._builder
@@ -145,8 +154,10 @@ class _Replaying:
     def _turn(self, entry: Entry) -> None:
         builder = self._builder
         reply = ANTHROPIC.read_reply({**entry.fields, "content": entry.content})
+        if entry.setup is not self._setup:
+            self._set_up(entry.setup)
         if self._dialogue.params.get("model") != reply.model:
-            self._dialogue.params = {"model": reply.model}
+            self._dialogue.params = {**self._dialogue.params, "model": reply.model}
         builder.now = builder.now or entry.started
         duration = elapsed_ms(builder.now, entry.ended)
         self._dialogue.answer(reply, duration_ms=duration, request_id=entry.request_id)
@@ -166,8 +177,8 @@ class _Replaying:
         call = self._builder.find_call(str(block.get("tool_use_id")))
         if call is None:
             return
-        if block.get("is_error") and (text := str(block.get("content"))).startswith(_DENIED):
-            reason = one_line(text.partition(". ")[0], 200)
+        if entry.denied:
+            reason = one_line(text_of(blocks_of(block.get("content"))).partition(". ")[0], 200)
             self._builder.decide(Decision(verdict="deny", rule="permission", reason=reason, call=call.id))
         elif (duration := elapsed_ms(self._chain.called_at.get(call.id), entry.started)) is not None:
             self._builder.time_call(call, duration, None)

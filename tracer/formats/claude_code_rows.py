@@ -16,9 +16,12 @@ from tracer.formats.dialogue import moment
 from tracer.formats.source import Source
 from tracer.model import Block, Json, blocks_of, text_of
 from tracer.record.secrets import Masker
+from tracer.wire import ANTHROPIC, Params
 
 MAIN = ""
 _TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customTitle"}  # the best last
+_DENIED = ("The user doesn't want to proceed with this tool use", "Permission to use ", "Claude requested permissions")
+_NEVER_SHOWN = ("prompt_snapshot", "hook_cancelled", "command_permissions")
 _STATUS = re.compile(r"API Error: (\d{3})\b")
 
 
@@ -30,6 +33,7 @@ _USED = (
     *("type", "subtype", "uuid", "parentUuid", "logicalParentUuid", "timestamp", "sessionId", "session_id", "cwd"),
     *("gitBranch", "isSidechain", "agentId", "parent_tool_use_id", "message", "requestId", "isMeta", "attachment"),
     *("isCompactSummary", "isApiErrorMessage", "apiErrorStatus", "error", "leafUuid", *_TITLES.values()),
+    *("rendered", "id", "shape", "shapeHash", "requestRef", "permissionDecision"),
 )
 # Fields that are not named are skipped unparsed; `toolUseResult` alone is often half of a file.
 _FIELDS = {**dict.fromkeys(_USED, Any), "toolUseResult": _Outcome | list[Any] | str | None}
@@ -59,6 +63,8 @@ class Entry:
     injected: bool = False
     request_id: str | None = None
     fields: Json = field(default_factory=dict)
+    setup: Params | None = None
+    denied: bool = False
 
 
 @dataclass
@@ -89,17 +95,18 @@ class Transcript:
         self._summaries: dict[str, str] = {}
         self._places: dict[str, tuple[str, int]] = {}
         """Each row's chain, and the line of the answer that it belongs to or comes after."""
+        self._setups: dict[str, Params] = {}
+        """Newer versions log each request's system prompt and tools. By their hash and by the request's id."""
         self._masker = Masker()
         for row in source.documents(_decode):
             self._take(row, source.line)
         self.session = self._masker.json(self.session)
-
-    @property
-    def title(self) -> str | None:
-        """A summary can be of another session."""
-        own = [text for leaf, text in self._summaries.items() if leaf in self._places]
+        own = [text for leaf, text in self._summaries.items() if leaf in self._places]  # others are of other sessions
         titles = [*own, *(self._titles[kind] for kind in _TITLES if kind in self._titles)]
-        return self._masker.text(titles[-1]) if titles else None
+        self.title = self._masker.text(titles[-1]) if titles else None
+        self._places.clear()
+        for chain in self.chains.values():
+            chain.turns.clear()
 
     def _take(self, row: Json, line: int) -> None:
         kind, uuid = row.get("type"), row.get("uuid")
@@ -107,8 +114,16 @@ class Transcript:
             self._summaries[str(row.get("leafUuid"))] = str(row.get("summary"))
         elif kind in _TITLES:
             self._titles[kind] = str(row.get(_TITLES[kind]))
-        if kind in _TITLES or (uuid is None and "message" not in row) or uuid in self._places:
-            return
+        elif kind == "api-request-shape":
+            shape = self._masker.params(row["shape"])
+            self._setups[row["shapeHash"]] = ANTHROPIC.read_params(shape)
+        elif kind == "api-request" and row.get("shapeHash") in self._setups:
+            self._setups[row["id"]] = self._setups[row["shapeHash"]]
+        elif (uuid is not None or kind in ("user", "assistant")) and uuid not in self._places:
+            self._place(row, line)
+
+    def _place(self, row: Json, line: int) -> None:
+        kind, uuid = row.get("type"), row.get("uuid")
         key, follows = self._places.get(row.get("parentUuid") or row.get("logicalParentUuid") or "", (MAIN, 0))
         if row.get("isSidechain"):
             key = str(row.get("agentId") or key or uuid)
@@ -136,15 +151,15 @@ class Transcript:
         identity = message.get("id") or f"line {line}"
         if (entry := chain.turns.get(identity)) is None:
             entry = chain.turns[identity] = Entry("turn", [], line, at, request_id=row.get("requestId"))
+            entry.setup = self._setups.get(row.get("requestRef") or "")
             chain.entries.append(entry)
             chain.has_answer = True
         entry.ended = at
         for block in self._masker.json(blocks_of(message.pop("content"))):
-            is_call = block.get("type") == "tool_use"
             if block in entry.content:
                 continue
             entry.content.append(block)
-            if is_call:
+            if block.get("type") == "tool_use":
                 chain.called_at[block["id"]] = at
                 self._note_caller(block, key)
         # Every row repeats the usage, and the last has the final figures.
@@ -168,7 +183,7 @@ class Transcript:
             status = _STATUS.search(text := text_of(content))
             return _attempt(row.get("apiErrorStatus") or (status and int(status[1])), text)
         if kind == "attachment":
-            return self._attachment(row["attachment"])
+            return self._attachment(row)
         if row.get("subtype") == "api_error":
             error = row["error"] if isinstance(row.get("error"), dict) else {}
             words = ": ".join(_strings(error.get("error") or error.get("cause") or error.get("message")))
@@ -185,13 +200,23 @@ class Transcript:
             if isinstance(outcome, dict) and outcome.get("agentId"):
                 self.callers.setdefault(outcome["agentId"], caller)
         kind: Literal["summary", "user"] = "summary" if row.get("isCompactSummary") else "user"
-        return Entry(kind, content, has_results=bool(results), injected=bool(row.get("isMeta")))
+        entry = Entry(kind, content, has_results=bool(results), injected=bool(row.get("isMeta")))
+        if len(results) == 1 and results[0].get("is_error"):
+            refused = (row.get("permissionDecision") or {}).get("decision") == "reject"
+            entry.denied = refused or text_of(blocks_of(results[0].get("content"))).startswith(_DENIED)
+        return entry
 
-    def _attachment(self, attachment: Json) -> Entry | None:
-        """Claude Code words these for the model itself, and logs only their data."""
+    def _attachment(self, row: Json) -> Entry | None:
+        """Newer versions log the words that the model saw, and older ones only the data behind them."""
+        attachment = row["attachment"]
         kind = attachment.get("type")
         if kind == "queued_command":
             return Entry("user", self._masker.json(blocks_of(attachment.get("prompt"))), injected=True)
+        if row.get("rendered"):
+            blocks = [block for each in row["rendered"] for block in blocks_of(each.get("content"))]
+            return Entry("system", self._masker.json(blocks))
+        if kind in _NEVER_SHOWN:
+            return None
         text = "\n".join(dict.fromkeys(_strings(attachment)))
         return Entry("system", blocks_of(self._masker.text(f"[{kind}]\n{text}"))) if text else None
 

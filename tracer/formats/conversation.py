@@ -105,7 +105,7 @@ def _tools(api: Api, params: Json) -> list[Tool]:
 
 def _api_of(messages: list[Any], tools: list[Any]) -> Api:
     """The API whose shape the messages have. Plain text has the shape of them all."""
-    is_chat, is_responses, kinds = any("function" in tool for tool in tools), False, set()
+    is_chat, is_responses, kinds = any("function" in tool for tool in tools), False, set[Any]()
     for number, message in enumerate(messages, 1):
         if isinstance(message, dict) and "role" not in message and message.get("type") not in (None, *_NOT_ITEMS):
             is_responses = True

@@ -24,7 +24,7 @@ def _plain(loader: _Loader, _tag: str, node: Any) -> Any:
     return items[0] if len(items) == 1 and isinstance(items[0], str) else items
 
 
-_Loader.add_multi_constructor("tag:yaml.org,2002:python/", _plain)  # type: ignore[no-untyped-call]
+_Loader.add_multi_constructor("tag:yaml.org,2002:python/", _plain)
 
 
 def load(text: str) -> Any:

@@ -65,6 +65,8 @@ def parsed(value: Any) -> Any:
 class Source:
     path: Path
     on_read: Callable[[float], object] = lambda fraction: None
+    mask: bool = True
+    """Off, a trace file is taken as it stands. Only for a caller that stores and shows nothing."""
     line: int = 1
     """Where the latest document starts."""
     warnings: dict[str, None] = field(default_factory=dict)

@@ -84,7 +84,7 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def read(source: Source, documents: Iterable[Any]) -> Iterator[Family]:
-    reader = Reader()
+    reader = Reader() if source.mask else None
     lines: list[tuple[int, Any]] = []
     members: list[Any] = []
     for document in documents:
@@ -100,7 +100,7 @@ def read(source: Source, documents: Iterable[Any]) -> Iterator[Family]:
     yield partial(_build, lines, source, reader)
 
 
-def _build(lines: list[tuple[int, Any]], source: Source, reader: Reader) -> list[Run]:
+def _build(lines: list[tuple[int, Any]], source: Source, reader: Reader | None) -> list[Run]:
     readings: list[_Reading] = []
     for source.line, line in lines:
         if recognises(line):
@@ -116,27 +116,27 @@ def _build(lines: list[tuple[int, Any]], source: Source, reader: Reader) -> list
 class _Reading:
     """A file from elsewhere may hold keys, so all of it is masked."""
 
-    def __init__(self, header: Json, reader: Reader) -> None:
-        self._reader, self._masker = reader, reader.masker
+    def __init__(self, header: Json, reader: Reader | None) -> None:
+        self._reader = reader
         self._expected = header["steps"], header["messages"]
         self._steps = Steps()
         self._messages: list[Json] = []
         self._responses: dict[int, Response] = {}
         self._shared: Json = {}
-        fields = self._masker.json(header["run"])
+        fields = self._masked(header["run"])
         self._run = Run(**fields, findings=[], steps=self._steps, messages=self._messages, responses=self._responses)
 
     def take(self, line: Json) -> None:
         if "step" in line:
-            self._step(dict(self._masker.json(line)))
+            self._step(dict(self._masked(line)))
         elif "message" in line:
             if line["message"] != len(self._messages) or not isinstance(line["body"], dict):
                 raise ValueError(f"message {len(self._messages)} should stand here")
-            self._messages.append(_map_strings(self._masker.json(line["body"]), self._text))
+            self._messages.append(_map_strings(self._masked(line["body"]), self._text))
         elif "response" in line:
             self._response(line)
         else:
-            self._run.findings.append(Finding(**self._masker.json(line["finding"])))
+            self._run.findings.append(Finding(**self._masked(line["finding"])))
 
     def finish(self) -> Run:
         if (len(self._steps), len(self._messages)) != self._expected:
@@ -148,6 +148,9 @@ class _Reading:
         check_run(self._run)
         return self._run
 
+    def _masked(self, value: Any) -> Any:
+        return self._reader.masker.json(value) if self._reader else value
+
     def _step(self, fields: Json) -> None:
         if fields.pop("step") != len(self._steps):
             raise ValueError(f"step {len(self._steps)} should stand here")
@@ -157,7 +160,9 @@ class _Reading:
         if isinstance(step, Exchanged):
             check_api(step)
             given = [key for key in ("params", "headers") if key in fields["request"]]
-            self._shared.update({key: self._masker.params(getattr(step.request, key)) for key in given})
+            for key in given:
+                value = getattr(step.request, key)
+                self._shared[key] = self._reader.masker.params(value) if self._reader else value
             vars(step.request).update(self._shared)
         self._steps.append(step)
 
@@ -168,6 +173,9 @@ class _Reading:
             raise ValueError("a response needs an HTTP status, and a turn or attempt to belong to")
         body = base64.b64decode(line["base64"]) if "base64" in line else line["body"].encode()
         headers = {name: str(value) for name, value in line["headers"].items() if name != "content-encoding"}
+        if self._reader is None:
+            self._responses[step.index] = Response(int(status), headers, body)
+            return
         # As if it had just been recorded, since a key can be split over stream events.
         exchange = Exchange(step.request.api, "", {}, b"", status=int(status), response_headers=headers, chunks=[body])
         if response := self._reader.outcome(exchange).response:

@@ -75,7 +75,7 @@ class ModelCall:
 class AgentRun:
     def __init__(self, run: Run, masker: Masker) -> None:
         self.caller: tuple[AgentRun, Span | None] | None = None
-        self.call_ids: dict[Span, str] = {}
+        self.call_ids: dict[Span | None, str] = {}
         self._calls: list[ModelCall] = []
         self._dialogue, self._masker = Dialogue(run), masker
         self._builder = self._dialogue.builder
@@ -112,7 +112,7 @@ class AgentRun:
         run = self._builder.finish()
         if self.caller is not None:
             parent, span = self.caller
-            run.parent, run.parent_call = parent._dialogue.run.id, span and parent.call_ids.get(span)
+            run.parent, run.parent_call = parent._dialogue.run.id, parent.call_ids.get(span)
         return run
 
     def _hear(self, call: ModelCall) -> None:
@@ -231,7 +231,7 @@ def _with_ids(messages: list[Json]) -> list[Json]:
     waiting: list[str] = []
     paired = []
     for place, message in enumerate(messages):
-        blocks = []
+        blocks: list[Block] = []
         for block in message["content"]:
             if block["type"] == "tool_use" and not block["id"]:
                 waiting.append(f"earlier_{place}_{len(blocks)}")

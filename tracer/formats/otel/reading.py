@@ -124,7 +124,7 @@ class _Sorter:
         name = self._default_name if not name or str(name).startswith("unknown_service") else str(name)
         session = first(span.attributes, "gen_ai.conversation.id", "session.id")
         tags = {"trace": span.trace.zfill(32), **({"session": str(session)} if session else {})}
-        header = self._masker.json({"name": name, "tags": tags})
+        header: dict[str, Any] = self._masker.json({"name": name, "tags": tags})
         run = AgentRun(Run(id=run_id("otel", span.trace, span.id), source="otel", **header), self._masker)
         around = node.owner
         while around and run.caller is None:
