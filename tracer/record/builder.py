@@ -273,7 +273,7 @@ class RunBuilder:
         for place, block in enumerate(message.blocks):
             is_result = block.get("type") == "tool_result"
             if carried[place] is None and is_result:
-                carried[place] = self._result(block, after_text).index
+                carried[place] = self._result(block, after_text, context=context).index
             elif carried[place] is None:
                 others.append(place)
             after_text |= not is_result
@@ -302,7 +302,7 @@ class RunBuilder:
         self._calls.setdefault(call.id, []).append(call)
         return self._add(call, turn)
 
-    def _result(self, block: Block, after_text: bool) -> Result:
+    def _result(self, block: Block, after_text: bool, *, context: bool) -> Result:
         content, status, flag = block.get("content"), block.get("status"), block.get("is_error")
         content = content if isinstance(content, str) else blocks_of(content)
         result = Result(
@@ -314,6 +314,9 @@ class RunBuilder:
             tokens=estimate(content),
         )
         call = self.find_call(result.call)
+        if context and call is not None and not call.context:
+            # Where ids are reused, a result from before the model's last words is not for the newest call.
+            call = next((old for old in reversed(self._calls[result.call]) if old.result_step is not None), call)
         raised = call is not None and call.traceback is not None
         result.failed = raised or (looks_failed(result.text) if result.is_error is None else result.is_error)
         if call is None:
