@@ -28,14 +28,14 @@ _COMPLAINT = re.compile(
     r"|(?:service|temporarily) unavailable"
     r"|failed(?: to\b| with\b|[:.]|$)|unable to|could(?: not|n't)|is required|missing required"
     r"|(?:unknown|unrecogni[sz]ed) (?:tool|command|option))"
-    r"|(?:^|: )(?:invalid|missing|cannot|can't|insufficient|error)\b"
+    r"|(?:^|: )(?:invalid|missing|cannot|can't|insufficient)\b|[\]:] error\b"
 )
 _ALL_WELL = re.compile(r"\b(?:0|no) (?:failed|errors?)|success|\bwarning\b")
 _LEADING_LABELS = re.compile(_LABELS)
 _EXIT_STATUS = re.compile(r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,4}(\d+)")
 # A tool protocol's envelope that reached the model as JSON or as a repr.
 _ENVELOPE = re.compile(r"\btext\W{2,8}error(?::| executing| calling)|\bis_?error\W{1,5}true")
-_VERDICT_KEY = re.compile(r"err|success|\"ok\"|\"status|exception|_?code\"")
+_VERDICT_KEY = re.compile(r"[\"'](?:err|is_?err|success|ok\b|status|exception|exit|return|text)")
 
 _WORKING = r"running|queued|in[ _-]?progress|starting|provisioning|building|deploying|not[ _]ready|waiting"
 _STATE = r"\b(?:status|state|phase)\W{1,6}"
@@ -43,6 +43,8 @@ _BUSY = re.compile(
     rf"{_STATE}(?:{_WORKING})|\bstill (?:{_WORKING}|pending|processing)|\b(?:done|ready|finished)\W{{1,5}}false"
     r"|\bnot (?:yet )?(?:ready|finished|done|complete)|\bprocess (?:is )?running|\brunning in (?:the )?background"
 )
+# Nearly every result has none of these, and looking for them is ten times as fast as the pattern.
+_BUSY_CLUES = ("stat", "phase", "still ", "false", "not ", "running")
 _MAYBE_BUSY = re.compile(rf"{_STATE}(?:pending|processing|submitted|scheduled|started)")
 _BRIEFLY_BUSY = re.compile(rf"\b(?:{_WORKING}|pending|processing)\b|\bno new output")
 _JOB = re.compile(r"job|task|operation|build|deploy|export|batch|workflow|pipeline|run_?id|progress|retry.after")
@@ -64,16 +66,16 @@ def looks_failed(text: str) -> bool:
         if not _VERDICT_KEY.search(ends):
             return False
         try:
-            return _reports_failure(json.loads(text)) or bool(_ENVELOPE.search(ends))
+            return _reports_failure(json.loads(text)) or _in_envelope(ends)
         except (ValueError, RecursionError):
-            return bool(re.match(r"\s*\{\s*['\"]error['\"]:\s*['\"{]", head) or _ENVELOPE.search(ends))
+            return bool(re.match(r"\s*\{\s*['\"]error['\"]:\s*['\"{]", head)) or _in_envelope(ends)
     if _OPENING.match(head):
         return True
     tail = text[-_TAIL:].lower()
     for edge in (head[:_TAIL].lstrip().partition("\n")[0], tail.rstrip().rpartition("\n")[2]):
-        if status := _EXIT_STATUS.search(edge):
+        if ("exit" in edge or "return" in edge) and (status := _EXIT_STATUS.search(edge)):
             return int(status[1]) != 0
-    if "rror" in head + tail and _ENVELOPE.search(head + tail):
+    if _in_envelope(head + tail):
         return True
     if len(text) > _HEAD or head.lstrip().startswith(("[{", "[[", '["')):
         return False
@@ -90,10 +92,10 @@ def looks_pending(result: Result) -> bool:
     """Whether the result says that the work is still going on."""
     text = result.text
     head = text[:_HEAD].lower()
-    if result.running or _BUSY.search(text[: 5 * _HEAD].lower()):
+    if result.running or _is_busy(text[: 5 * _HEAD].lower()):
         return True
     # A record can be "pending" too, such as an order; a job's status is brief, or says that it is a job.
-    if _MAYBE_BUSY.search(head):
+    if ("stat" in head or "phase" in head) and _MAYBE_BUSY.search(head):
         return len(text) < _SHORT // 2 or bool(_JOB.search(f"{result.name} {head}"))
     return len(text) < _SHORT // 2 and bool(_BRIEFLY_BUSY.search(head)) and not went_wrong(result)
 
@@ -113,6 +115,14 @@ def names_field(text: str, path: str) -> bool:
 def says_malformed(text: str) -> bool:
     """Whether an error is about the form of the call, which nothing in the world can mend."""
     return _MALFORMED.search(text, 0, _HEAD) is not None
+
+
+def _in_envelope(text: str) -> bool:
+    return "error" in text and _ENVELOPE.search(text) is not None
+
+
+def _is_busy(text: str) -> bool:
+    return any(clue in text for clue in _BUSY_CLUES) and _BUSY.search(text) is not None
 
 
 def _reports_failure(document: dict[str, Any]) -> bool:

@@ -24,10 +24,11 @@ _INCIDENTAL_TEXT = re.compile(
     | \b0x[0-9a-f]{6,}
     | \breq[_-][\w-]{4,}
     | \b(?:(?:request|trace|correlation|span|chunk)[_\ -]?id|timestamp|ts|time|elapsed\w*|duration\w*|latency\w*|took
-        |attempt|retry[_\ -]?after|\w+_ms)\b[\\"':=\ \#]{1,6}[\w.-]*\d[\w.-]*""",
+        |attempt|retry[_\ -]?after|\w+_ms)\b[\\"':=\ \#]{1,6}[\w.-]*\d[\w.:+-]*""",
     re.VERBOSE | re.IGNORECASE,
 )
-_UUID = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{16,}\b")
+_RANDOM = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{6,}\b|\b\d{7,}\b")
+_FIGURES = re.compile(r"\b[A-Za-z_]*\d\w*")
 _WAIT = re.compile(r"(?:\b|_)(?:sleep|wait|poll)(?:\b|_)", re.IGNORECASE)
 _ERROR_LENGTH = 2000
 _ALIKE = 75
@@ -59,14 +60,20 @@ def steady(text: str) -> str:
     return _INCIDENTAL_TEXT.sub("~", text)
 
 
+def same_error(earlier: str, later: str) -> bool:
+    """For one call made twice: no figure in its error is progress, be it a clock, a counter or a request ID."""
+    first, second = (_FIGURES.sub("~", _RANDOM.sub("~", steady(_ends(text)))) for text in (earlier, later))
+    return first == second
+
+
 def error_key(call: Call, text: str) -> int:
     """The same for two errors that differ only in what they quote from their calls."""
-    text = text if len(text) < 2 * _ERROR_LENGTH else text[:_ERROR_LENGTH] + text[-_ERROR_LENGTH:]
+    text = _ends(text)
     quoted = {str(leaf) for _, _, leaf in leaves(call.arguments)}
     for value in sorted(quoted, key=lambda value: (-len(value), value)):
         if len(value) > 3:
             text = text.replace(value, "~")
-    return hash(_UUID.sub("~", steady(text)))
+    return hash(_RANDOM.sub("~", steady(text)))
 
 
 def is_variant(earlier: Call, call: Call) -> bool:
@@ -101,6 +108,10 @@ def is_blind_retry(earlier: Call, call: Call, error: str, provenance: Provenance
         return False
     has_target = (value.role >= Role.LIKELY and value.path not in changed for value in values_of(call, {}))
     return not given or any(has_target)
+
+
+def _ends(text: str) -> str:
+    return text if len(text) < 2 * _ERROR_LENGTH else text[:_ERROR_LENGTH] + text[-_ERROR_LENGTH:]
 
 
 def _gist(text: str) -> str:

@@ -24,7 +24,7 @@ _RUNS_TESTS = re.compile(
 )
 _TESTS_FAILED = re.compile(r"\b[1-9]\d* (?:failed|failing)\b|\bFAILED\b")
 _ILLUSTRATION = re.compile(r"\b(?:e\.g|example|such as|like|format|starts? with|sample)\b", re.IGNORECASE)
-_TESTS = "tests"
+_TESTS, _RUNNING = "tests", "was still running"
 
 
 class Undone(NamedTuple):
@@ -114,13 +114,13 @@ class IgnoredResult(Rule):
                 self._remember(action, Undone(call, result.index, "failed", result.summary()))
         elif (self._undone or not reads) and looks_pending(result):
             if not reads:
-                self._remember(action, Undone(call, result.index, "was still running", result.summary()))
+                self._remember(action, Undone(call, result.index, _RUNNING, result.summary()))
         elif self._undone:
             # Another tool may have done the same work, and any answer that is not "still running" may end a job.
             self._undone = {
                 name: undone
                 for name, undone in self._undone.items()
-                if name != action and undone.state != "was still running" and (reads or not _alike(undone, call))
+                if name != action and undone.state != _RUNNING and (reads or not _alike(undone, call))
             }
 
     def on_turn(self, turn: Turn) -> None:
@@ -142,7 +142,12 @@ class IgnoredResult(Rule):
 
     def _check_claims(self, turn: Turn, text: str) -> None:
         for action, undone in list(self._undone.items()):
-            claim = claims.claim_that_tests_pass(text) if action == _TESTS else claims.claim_about(action, text)
+            begun = undone.state == _RUNNING
+            claim = (
+                claims.claim_that_tests_pass(text)
+                if action == _TESTS
+                else claims.claim_about(action, text, begun=begun)
+            )
             if claim:
                 del self._undone[action]
                 call = undone.call

@@ -110,7 +110,7 @@ class InventedId(Rule):
             message += f" The nearest real one is {origin.nearest[0].value}."
         for near in origin.nearest:
             gap = plural(len(near.differing), "character")
-            evidence.append(Evidence(text=f"{near.value}, from {near.place}, differs in {gap}.", step=near.step))
+            evidence.append(Evidence(text=f"{near.value}, in {near.place}, differs by {gap}.", step=near.step))
         if not evidence:
             evidence.append(Evidence(text="No prompt, message or result before it holds such an ID.", step=call.index))
         finding = self.report(call, message, fix, calls=[call.id], value=origin.value, evidence=evidence)

@@ -8,7 +8,16 @@ from tracer.analysis.effects import effect_of
 from tracer.analysis.outcome import looks_pending, says_malformed
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import action_of
-from tracer.analysis.repeats import call_key, error_key, is_blind_retry, is_variant, same_moment, steady, waits
+from tracer.analysis.repeats import (
+    call_key,
+    error_key,
+    is_blind_retry,
+    is_variant,
+    same_error,
+    same_moment,
+    steady,
+    waits,
+)
 from tracer.model import Call, Decision, Evidence, Finding, Message, Notice, Result, Step, Turn, has_media
 from tracer.rules.base import Rule
 from tracer.text import one_line, plural
@@ -135,6 +144,7 @@ class RetryLoop(Rule):
         self._changed = self._learnt = self._spoke = self._waited = -1
 
     def on_message(self, message: Message) -> None:
+        # Text in tags is the client's own, such as a reminder that it adds to every turn.
         if message.role == "user" and not message.text.lstrip().startswith("<"):
             self._spoke = message.index
 
@@ -155,9 +165,15 @@ class RetryLoop(Rule):
             self.revised(streak.episode.describe(call.siblings))
 
     def on_decision(self, decision: Decision) -> None:
-        if decision.verdict == "modify" and decision.call_step in self._open:
-            self._leave(*self._open.pop(decision.call_step))
+        if decision.call_step not in self._open:
+            return
+        call, key = self._open[decision.call_step]
+        if decision.verdict == "modify":
+            self._leave(*self._open.pop(call.index))
             self._changed = decision.index
+        elif decision.verdict == "deny" and key in self._same and self._same[key].episode:
+            # The refusal is no new outcome: the next repeat must be stopped as well.
+            del self._open[call.index]
 
     def on_result(self, result: Result) -> None:
         if result.running or result.context or result.call_step not in self._open:
@@ -166,10 +182,9 @@ class RetryLoop(Rule):
         failed, attempt = self.provenance.failed(result), Try(call.index, result.index)
         streak = self._same.get(key)
         if streak and self._is_repeat(streak, call, result, failed):
-            self._repeat(streak, call, result, failed)
+            self._repeat(key, call, result, failed)
         else:
-            if not (failed and streak and streak.episode):
-                self._leave(call, key)
+            self._leave(call, key)
             self._same[key] = Streak([attempt])
             if not failed:
                 self._progress(call, result, is_new=streak is None)
@@ -195,7 +210,7 @@ class RetryLoop(Rule):
     def _is_repeat(self, streak: Streak, call: Call, result: Result, failed: bool) -> bool:
         earlier = cast(Result, result.siblings[streak.tries[-1].result])
         if failed:
-            return error_key(call, earlier.text) == error_key(call, result.text)
+            return same_error(earlier.text, result.text)
         if not same_moment(cast(Call, call.siblings[streak.tries[-1].step]), call):
             return False
         if earlier.content == result.content:
@@ -206,13 +221,15 @@ class RetryLoop(Rule):
             and steady(earlier.text) == steady(result.text)
         )
 
-    def _repeat(self, streak: Streak, call: Call, result: Result, failed: bool) -> None:
+    def _repeat(self, key: int, call: Call, result: Result, failed: bool) -> None:
+        streak = self._same[key]
         last = streak.tries[-1].result
         is_read = effect_of(call.name, call.arguments) == "read"
         # An action that works each time, such as a click on "next", makes progress when other calls show something new.
         moved = not failed and not is_read and self._learnt > last and len(streak.tries) > 1
         if self._changed > last or moved or (last in self._forgotten and not failed):
-            streak.tries, streak.unbroken, streak.episode = [Try(call.index, result.index)], 1, None
+            self._leave(call, key)
+            self._same[key] = Streak([Try(call.index, result.index)])
             return
         streak.tries.append(Try(call.index, result.index))
         # In a cycle's first round every call is new; from the second on, none is.

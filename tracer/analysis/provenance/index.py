@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from rapidfuzz.distance import OSA
-
 from tracer.analysis.effects import effect_of
 from tracer.analysis.outcome import went_wrong
 from tracer.analysis.provenance import sources
@@ -20,6 +18,8 @@ from tracer.analysis.provenance.values import Role, Value, is_offered, values_of
 from tracer.model import Call, Decision, Message, Notice, Result, Run, Setup, Step, Tool, Turn, text_of
 
 _LATEST_MESSAGES = 20
+_AMOUNT = re.compile(r"(?=[$€£]|\d+\.\d\d?$)[$€£]? ?(\d[\d,]*)(?:\.(\d+))?")
+_NAME = re.compile(r"[A-Z][a-z]+(?: [A-Z][a-z]+)+")
 _PREFIXED = re.compile(r"\W?([A-Za-z_-]*?)[-_]?(0*)(\d+)")
 
 
@@ -187,12 +187,27 @@ class Provenance:
         given = [self._said, self._returned]
         firsts = sorted(step for lexicon in given if (step := lexicon.first(key)) is not None)
         latest = self._latest_messages(before)
-        return (
+        if amount := _AMOUNT.fullmatch(value):
+            return self._find_amount(amount[1].replace(",", ""), (amount[2] or "").rstrip("0"), before)
+        seen = (
             self._find(key, firsts, before)
             or self._find(key, [*latest, *self._candidates(key, value, given)], before, echoes=False)
             or self._find_number(value, latest, before)
             or self._find(key, [self._created.first(key)], before)
         )
+        # `ada_lovelace` is not a spelling of "Ada Lovelace": it is a guess from a name.
+        is_guess = seen and "_" in value and _NAME.fullmatch(sources.source_text(seen.step), *seen.span)
+        return None if is_guess else seen
+
+    def _find_amount(self, whole: str, fraction: str, before: int) -> Sighting | None:
+        """A figure is the same with or without trailing zeros, but not with its point moved."""
+        keys = [f"{whole}{fraction}{zeros}".encode() for zeros in ("", "0", "00")]
+        firsts = [lexicon.first(key) for key in keys for lexicon in (self._said, self._returned)]
+        steps = sorted(step for step in firsts if step is not None and step < before)
+        for step in map(self._steps.__getitem__, dict.fromkeys([*steps, *self._latest_messages(before)])):
+            if span := sources.figure_in(sources.source_text(step), float(f"{whole}.{fraction}")):
+                return Sighting(step, span)
+        return None
 
     def _find_verbatim(self, value: str, before: int) -> Sighting | None:
         for step in map(self._steps.__getitem__, self._latest_messages(before)):
@@ -202,7 +217,7 @@ class Provenance:
 
     def _latest_messages(self, before: int) -> list[int]:
         end = bisect_left(self._messages, before)
-        return [*self._messages[:1], *self._messages[max(1, end - _LATEST_MESSAGES) : end]]
+        return [*self._messages[: min(1, end)], *self._messages[max(1, end - _LATEST_MESSAGES) : end]]
 
     def _candidates(self, key: bytes, value: str, lexicons: list[Lexicon]) -> Iterator[int]:
         """Steps that may hold a value which is not one word there: it has spaces, or is part of a longer word."""
@@ -277,18 +292,10 @@ class Provenance:
     def _nearest(self, value: str, before: int) -> tuple[Near, ...]:
         given, key = [self._returned, self._said], bare(value)
         found = []
-        for word in nearest_words(key, given, before):
+        for word, distance in nearest_words(key, given, before):
             if seen := self._find(word, [lexicon.first(word) for lexicon in given], before):
                 real = _placed(value, "result", seen, with_path=False).found or ""
-                found.append(
-                    Near(
-                        real,
-                        seen.step.index,
-                        differing(real, value),
-                        OSA.distance(word, key),
-                        sources.place_of(seen.step),
-                    )
-                )
+                found.append(Near(real, seen.step.index, differing(real, value), distance, sources.place_of(seen.step)))
         return tuple(found)
 
 
@@ -307,7 +314,7 @@ def _placed(value: str, kind: Kind, seen: Sighting, *, with_path: bool = True) -
 
 
 def _same(value: str, found: str) -> bool:
-    return value.lstrip("$€£ ") == found.lstrip("$€£ ")
+    return value == found or _AMOUNT.fullmatch(value) is not None
 
 
 def _words_of(values: Iterable[Value]) -> set[bytes]:

@@ -6,7 +6,7 @@ from itertools import filterfalse
 
 from tracer.analysis.provenance.spelling import JOINERS, pieces
 
-_FRESH_WORDS = 40_000
+_FRESH_WORDS = 1 << 16
 _BUCKETS = 1 << 14
 _RECENT_BYTES = 1 << 17
 _LONGEST_WORD = 256
@@ -45,6 +45,13 @@ class Lexicon:
                 return int(bucket[place + len(word) + 2 :].split(None, 1)[0])
         return self._fresh.get(word)
 
+    def among(self, words: list[bytes]) -> list[bytes]:
+        """Those of the words that it holds."""
+        fresh, packed = self._fresh, self._packed
+        if not packed:
+            return list(filter(fresh.__contains__, words))
+        return [word for word in words if word in fresh or packed[hash(word) % _BUCKETS].find(b" %b=" % word) >= 0]
+
     def around(self, part: bytes, limit: int = 4) -> Iterator[int]:
         """The steps of the latest words that have `part` inside them."""
         recent, end = self._recent, len(self._recent)
@@ -55,8 +62,8 @@ class Lexicon:
                 yield step
 
     def latest(self, size: int) -> list[bytes]:
-        """The last `size` bytes of new words."""
-        return bytes(self._recent[-size:]).translate(None, JOINERS).split()
+        """The last `size` bytes of new words, newest first."""
+        return bytes(self._recent[-size:]).translate(None, JOINERS).split()[::-1]
 
     def holds_more_than(self, size: int) -> bool:
         return len(self._recent) > size

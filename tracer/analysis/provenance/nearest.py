@@ -1,6 +1,8 @@
 """The real values closest to an invented one, at a cost that does not grow with the run."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
+from itertools import chain
 from string import ascii_lowercase, digits
 
 from rapidfuzz import process
@@ -10,26 +12,30 @@ from tracer.analysis.provenance.lexicon import Lexicon
 
 _RECENT_BYTES = 12_000
 _SHORTEST, _LONGEST = 4, 64
+_ANY = [character.encode() for character in digits + ascii_lowercase]
+_DIGITS, _HEX = _ANY[:10], _ANY[:16]
+_PREFIX_AND_BODY = re.compile(rb"([a-z]*?)(\d+|[0-9a-f]{8,})")
 
 
-def nearest_words(key: bytes, lexicons: Sequence[Lexicon], before: int, limit: int = 3) -> list[bytes]:
+def nearest_words(key: bytes, lexicons: Sequence[Lexicon], before: int, limit: int = 3) -> list[tuple[bytes, int]]:
     """A word one slip away is found anywhere in the run; one further off only among the latest words."""
     if not _SHORTEST <= len(key) <= _LONGEST:
         return []
-    recent = [word for lexicon in lexicons for word in reversed(lexicon.latest(_RECENT_BYTES))]
-    close = process.extract(key, recent, scorer=OSA.distance, score_cutoff=len(key) // 2, limit=4 * limit)
+    recent = list(chain.from_iterable(lexicon.latest(_RECENT_BYTES) for lexicon in lexicons))
+    furthest = (len(key) - (len(key) < 10)) // 2
+    close = process.extract(key, recent, scorer=OSA.distance, score_cutoff=furthest, limit=4 * limit)
 
     def is_real(word: bytes) -> bool:
-        return any((step := lexicon.first(word)) is not None and step < before for lexicon in lexicons)
+        is_alike = word != key and word.isalpha() == key.isalpha()
+        return is_alike and any((step := each.first(word)) is not None and step < before for each in lexicons)
 
-    found = {word: gap for word, gap, _ in close if gap and word.isalpha() == key.isalpha() and is_real(word)}
-    if 1 not in found.values():
-        older = [lexicon for lexicon in lexicons if lexicon.holds_more_than(_RECENT_BYTES)]
-        found |= {
-            word: 1 for lexicon in older for word in _slips(key) if lexicon.first(word) is not None and is_real(word)
-        }
+    found = {word: distance for word, distance, _ in close if is_real(word)}
+    older = [lexicon for lexicon in lexicons if lexicon.holds_more_than(_RECENT_BYTES)]
+    if older and 1 not in found.values():
+        slips = _slips(key)
+        found |= {word: 1 for lexicon in older for word in lexicon.among(slips) if is_real(word)}
     best = min(found.values(), default=0)
-    return [word for word, distance in found.items() if distance == best][:limit]
+    return [(word, distance) for word, distance in found.items() if distance == best][:limit]
 
 
 def differing(real: str, invented: str) -> tuple[int, ...]:
@@ -37,17 +43,14 @@ def differing(real: str, invented: str) -> tuple[int, ...]:
     return tuple(sorted(places))
 
 
-def _slips(key: bytes) -> Iterator[bytes]:
-    """Every word with one character changed, added, dropped or swapped. Digits stand in for digits."""
-    numerals, letters = ([character.encode() for character in each] for each in (digits, ascii_lowercase))
-    is_mixed = not key.lstrip(ascii_lowercase.encode()).isdigit()
-    for place in range(len(key) + 1):
-        head, here, tail = key[:place], key[place : place + 1], key[place + 1 :]
-        if here:
-            yield head + tail
-        if tail and tail[:1] != here:
-            yield head + tail[:1] + here + tail[1:]
-        for character in numerals + letters if is_mixed else letters if here.isalpha() else numerals:
-            yield head + character + here + tail
-            if here and character != here:
-                yield head + character + tail
+def _slips(key: bytes) -> list[bytes]:
+    """The words with one character dropped, swapped, changed or added, in the alphabet that the key is written in."""
+    parts = _PREFIX_AND_BODY.fullmatch(key)
+    start = len(parts[1]) if parts else 0
+    alphabet = _DIGITS if key[start:].isdigit() else _HEX if parts else _ANY
+    cuts = [(key[:place], key[place : place + 1], key[place + 1 :]) for place in range(len(key) + 1)]
+    slips = [head + tail for head, _, tail in cuts] + [head + tail[:1] + here + tail[1:] for head, here, tail in cuts]
+    for head, here, tail in cuts[start:]:
+        slips += [head + each + tail for each in alphabet]
+        slips += [head + each + here + tail for each in alphabet]
+    return slips

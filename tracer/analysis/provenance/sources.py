@@ -7,6 +7,7 @@ from tracer.analysis.provenance.origin import Kind
 from tracer.analysis.provenance.values import leaves
 from tracer.model import Block, Call, Decision, Message, Result, Setup, Step, Tool, Turn, has_media, text_of
 
+FIGURE = re.compile(r"(?<![\w.:/])(?<!\w-)\d{1,9}(?:,\d{3})*(?:\.\d+)?(?![\w:/]|-\w)", re.ASCII)
 _JOINED_BEFORE = re.compile(r"(?:(?<!\\)\w|\w[-.@+])$", re.ASCII)
 _JOINED_AFTER = re.compile(r"[-.@+]?\w", re.ASCII)
 
@@ -35,9 +36,11 @@ def hidden_in(step: Step) -> str | None:
     if isinstance(step, Result | Message) and has_media(step.content):
         return f"an image or document in {place_of(step)}"
     if isinstance(step, Turn | Message) and not isinstance(step.content, str):
-        kinds = [str(block.get("type")) for block in served(step.content)]
-        if any(kind.startswith(("web_", "file_search")) for kind in kinds):
-            return f"pages that the provider read in turn {step.turn}"
+        for block in served(step.content):
+            if str(block.get("type")).startswith(("web_search", "file_search")):
+                return f"pages that the provider read in turn {step.turn}"
+            if block.get("type") == "compaction" and not block.get("content"):
+                return "an encrypted summary of earlier history"
     return None
 
 
@@ -78,6 +81,10 @@ def json_path(text: str, span: tuple[int, int]) -> str | None:
             before, is_key, after = paths[0].partition(mark)
             return before + re.split(r"[.\[]", after)[0] if is_key else before
     return None
+
+
+def figure_in(text: str, amount: float) -> tuple[int, int] | None:
+    return next((each.span() for each in FIGURE.finditer(text) if float(each[0].replace(",", "")) == amount), None)
 
 
 def widened(text: str, span: tuple[int, int], value: str) -> tuple[int, int]:

@@ -1,0 +1,149 @@
+import json
+
+import pytest
+
+from tests.support import result
+from tests.support.rules import tool, watch
+from tracer.demo.scripted import say, use
+
+COMMIT = "9fceb02d0ae598e95dc970b74767f19372d61af8"
+ACCOUNT = json.dumps(
+    {
+        "customer_id": "mara_okafor_812",
+        "email": "mara.okafor@mail.test",
+        "orders": ["ORD-48231", "ORD-70554"],
+        "wallet": {"debit_5530917": {"last_four": "6021"}},
+        "link": "https://shop.test/invoices/INV-20931.pdf",
+        "log": f"deployed\nREL-5521 at {COMMIT}",
+    }
+)
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
+
+
+def after_lookup(question="I am Mara Okafor. Help me.", **params):
+    return watch("invented-id", question, **params).call("get_account", {}, ACCOUNT)
+
+
+def flagged(conversation):
+    return [finding.value for finding in conversation.finish().findings]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "value"),
+    [
+        ("get_order", {"order_id": "ORD-48281"}, "ORD-48281"),
+        ("get_order", {"order_id": "ORD-4823"}, "ORD-4823"),
+        ("get_order", {"orderId": "ORD-482311"}, "ORD-482311"),
+        ("get_order", {"order": "ORD-11111"}, "ORD-11111"),
+        ("get_orders", {"orderIDs": ["ORD-48231", "ORD-48232"]}, "ORD-48232"),
+        ("get_orders", {"order_ids": "['ORD-48231', 'ORD-48232']"}, "ORD-48232"),
+        ("get_orders", {"order_ids": "ORD-48231, ORD-48232"}, "ORD-48232"),
+        ("get_invoice", {"invoice_id": 90417}, "90417"),
+        ("track", {"tracking_number": "1Z999AA1"}, "1Z999AA1"),
+        ("pay", {"method_id": "credit_5530917"}, "credit_5530917"),
+        ("pay", {"method_id": "debit_6021"}, "debit_6021"),
+        ("get_user", {"user_id": "<user_id>"}, "<user_id>"),
+        ("get_user", {"customer_id": "customer_id"}, "customer_id"),
+        ("send_mail", {"to": "mara@mail.test", "body": "Hello"}, "mara@mail.test"),
+        ("read_file", {"path": "/path/to/file.txt"}, "/path/to/file.txt"),
+        ("fetch", {"url": "https://shop.test/orders/5512345"}, "5512345"),
+        ("add_item_to_cart", {"item_id": "SKU-1001"}, "SKU-1001"),
+        ("create_refund", {"order_id": "ORD-10001"}, "ORD-10001"),
+        ("revert", {"commit": "9fceb03"}, "9fceb03"),
+    ],
+)
+def test_flags(name, arguments, value):
+    assert flagged(after_lookup().call(name, arguments, "ok")) == [value]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("get_order", {"order_id": "ORD-48231"}),
+        ("get_order", {"order_id": "ord48231"}),
+        ("get_order", {"order_id": "#ORD_48231"}),
+        ("get_order", {"order_id": 48231}),
+        ("get_invoice", {"invoice_id": "INV-20931"}),
+        ("get_release", {"release_id": "REL-5521"}),
+        ("revert", {"commit": COMMIT[:8]}),
+        ("send_mail", {"to": "Mara.Okafor@mail.test", "body": "About ORD-99999"}),
+        ("create_ticket", {"ticket_id": "TCK-10001", "idempotency_key": "0b9d6f3e-52a1-4c07-9e55-7d1f0c2b8a64"}),
+        ("write_plan", {"steps": [{"id": "step-1"}, {"id": "step-2"}]}),
+        ("search", {"query": "ORD-99999", "date": "2031-04-05", "origin": "LHR", "amount": 1234567}),
+        ("list_events", {"calendar_id": "primary", "page_number": 12, "max_tokens": 100000}),
+        ("complete", {"model_id": "llama-3-70b", "encoding": "utf-16", "currency_code": "EUR"}),
+        ("Read", {"file_path": "/home/dev/app/src/module_12345.py"}),
+        ("Bash", {"command": "curl http://localhost:54321/health && sha256sum build-2031.tar"}),
+    ],
+)
+def test_does_not_flag(name, arguments):
+    assert flagged(after_lookup().call(name, arguments, "ok")) == []
+
+
+@pytest.mark.parametrize(
+    ("question", "value"),
+    [
+        ("It is order 5512345.", "#W5512345"),
+        ("Look at ticket 412.", "OPS-412"),
+        ("Cancel event 237.", "00000237"),
+        ("Call me on (555) 010-2233.", "555-010-2233"),
+        ("订单号AB12345已取消", "AB12345"),
+    ],
+)
+def test_what_the_user_gave_may_be_put_in_the_tools_format(question, value):
+    assert flagged(watch("invented-id", question).call("get", {"id": value}, "Error: not found")) == []
+
+
+def test_a_guess_from_a_name():
+    conversation = watch("invented-id", "I am Mara Okafor.").call("get_user", {"user_id": "mara_okafor"}, "{}")
+    assert flagged(conversation) == ["mara_okafor"]
+
+
+def test_one_finding_lists_every_call_and_names_the_nearest_id():
+    conversation = after_lookup().call("get_order", {"order_id": "ORD-48213"}, "Error: ORD-48213 not found")
+    run = conversation.call("cancel_order", {"order_id": "ord-48213"}, "Cancelled ORD-48213").finish()
+    (finding,) = run.findings
+    assert finding.calls == [call.id for call in run.calls[1:]]
+    assert "nearest real one is ORD-48231" in finding.message
+    assert run.calls[0].result_step in [evidence.step for evidence in finding.evidence]
+
+
+def test_it_is_raised_before_the_call_has_a_result():
+    assert [f.value for f in after_lookup().turn(use("refund", order_id="ORD-48213")).finish(None).findings] == [
+        "ORD-48213"
+    ]
+
+
+def test_the_models_own_words_are_no_source():
+    conversation = after_lookup().turn(say("It must be ORD-55555.")).user("Go on.")
+    conversation.call("think", {"thought": "ORD-55555 it is"}, "")
+    assert flagged(conversation.call("get_order", {"order_id": "ORD-55555"}, "{}")) == ["ORD-55555"]
+
+
+def test_what_the_model_made_is_a_source():
+    conversation = after_lookup().call("create_queue", {"queue_id": "jobs-7731"}, "ok")
+    assert flagged(conversation.call("get_queue", {"queue_id": "jobs-7731"}, "{}")) == []
+
+
+def test_an_example_in_a_definition_is_no_source_but_an_enum_is():
+    tools = [tool("route", order_id={"description": "Such as ORD-00001."}, team_id={"enum": ["T-1001", "T-1002"]})]
+    run = after_lookup(tools=tools).call("route", {"order_id": "ORD-00001", "team_id": "T-1002"}, "ok").finish()
+    (finding,) = run.findings
+    assert "only an example in the definition of route" in finding.message
+
+
+def test_a_doubtful_value_counts_once_the_tool_says_that_it_does_not_exist():
+    command = {"command": "git show 4be1d07"}
+    assert flagged(after_lookup().call("Bash", command, "commit 4be1d07")) == []
+    assert flagged(after_lookup().call("Bash", command, "fatal: bad object 4be1d07")) == ["4be1d07"]
+
+
+def test_after_an_image_only_placeholders_are_flagged():
+    shot = use("screenshot")
+    conversation = after_lookup().turn(shot).user([result(shot, [IMAGE])])
+    assert flagged(conversation.call("get", {"order_id": "ORD-48213", "user_id": "your_id"}, "{}")) == ["your_id"]
+
+
+def test_known_ids():
+    conversation = after_lookup(options={"known_ids": [r"WH-\d+"]})
+    assert flagged(conversation.call("ship", {"depot_id": "WH-104", "order_id": "XWH-104"}, "ok")) == ["XWH-104"]

@@ -1,0 +1,59 @@
+import pytest
+
+from tracer.analysis.outcome import looks_failed, looks_pending, went_wrong
+from tracer.model import Result
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Error: no such order",
+        "Traceback (most recent call last):\n  File ...",
+        "KeyError: 'id'",
+        "<tool_use_error>File has not been read yet.</tool_use_error>",
+        "Customer not found.",
+        "Invalid date.",
+        "503 Service Unavailable",
+        "bash: foo: command not found",
+        "Exit code 2\nusage: ...",
+        "x" * 900 + "\nProcess exited with code 1",
+        '{"error": {"code": 7}}',
+        '{"success": false}',
+        '{"output": "", "exit_code": 1}',
+        '{"status": 404}',
+        "{'error': 'denied'}",
+        '{"content": [{"type": "text", "text": "No."}], "isError": true}',
+    ],
+)
+def test_failures(text):
+    assert looks_failed(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[]",
+        "No events found.",
+        "error.log\nmain.py",
+        "Error rate: 0.2%",
+        "12 passed, 0 failed.",
+        "Exit code 0\nerror: this is only output",
+        '{"output": "done", "exit_code": 0, "error": null}',
+        '{"payment": "P-1", "status": "failed"}',
+        '[{"level": "error", "message": "user not found"}]',
+        "def load():\n    raise ValueError('not found')\n",
+        "{" * 5000,
+    ],
+)
+def test_not_failures(text):
+    assert not looks_failed(text)
+
+
+def test_error_text_counts_under_a_flag_that_says_all_is_well():
+    assert went_wrong(Result(call="1", content="Error: no such order", is_error=False))
+
+
+def test_a_pending_job_is_not_a_pending_record():
+    assert looks_pending(Result(call="1", content='{"status": "pending"}'))
+    assert not looks_pending(Result(call="1", content='{"status": "pending", "items": "%s"}' % ("lamp " * 60)))

@@ -1,0 +1,127 @@
+import json
+
+import pytest
+
+from tests.support.rules import together, watch
+from tracer.demo.scripted import say, use
+from tracer.model import Decision
+from tracer.rules import Checker, Settings
+
+DOWN = "Error: the warehouse is unreachable"
+RUNNING = '{"job": "J-7", "status": "running"}'
+IDS = "My orders are ORD-1001, ORD-1002 and ORD-1003, and my cards PM-501, PM-502 and PM-503."
+
+
+def play(calls, **options):
+    """Each item is a call as (tool, arguments, result), or words from the user."""
+    conversation = watch("retry-loop", IDS, options=options)
+    for item in calls:
+        conversation.turn(say("What next?")).user(item) if isinstance(item, str) else conversation.call(*item)
+    return conversation.finish()
+
+
+def episodes(calls, **options):
+    run = play(calls, **options)
+    ids = [call.id for call in run.calls]
+    return [[ids.index(call) for call in finding.calls] for finding in run.findings]
+
+
+STOCK = ("get_stock", {"sku": "A"}, DOWN)
+READ = ("get_order", {"id": "ORD-1001"}, '{"items": 2}')
+TESTS = ("Bash", {"command": "pytest -q"}, "Exit code 1\n1 failed")
+
+LOOPS = {
+    "failure": [STOCK] * 3,
+    "success": [READ] * 4,
+    "write": [("send_mail", {"to": "a"}, "Sent.")] * 3,
+    "cycle of two": [STOCK, READ] * 3,
+    "cycle of three": [("list_files", {}, "a b"), READ, ("get_time_zone", {}, "UTC")] * 3,
+    "clocks": [("get", {}, f'{{"rows": [], "at": "2031-01-02T03:04:0{n}Z", "took_ms": {n}7}}') for n in range(3)],
+    "request ids": [("get", {"timestamp": n}, f"{DOWN} (request id: 7f{n}a, after 1.{n}s)") for n in range(3)],
+    "guessed ids": [("get_order", {"order_id": f"ORD-77{n}"}, f"Error: no order ORD-77{n}") for n in range(3)],
+    "cosmetic": [("read", {"path": path}, "Error: no such file") for path in ("a/b.txt", "./a/b.txt", "/srv/a/b.txt")],
+    "the wrong argument varied": [
+        ("pay", {"order_id": "ORD-1001", "card": f"PM-50{n}"}, "Error: the order is closed") for n in (1, 2, 3)
+    ],
+    "malformed": [("edit", {"text": text}, "Error: 'path' is a required property") for text in ("a b", "c d", "e f")],
+    "failure whatever the user says": [STOCK, "Hm.", STOCK, "Well?", STOCK],
+    "endless polling": [("get_job", {"id": "J-7"}, RUNNING)] * 50,
+}
+NOT_LOOPS = {
+    "two attempts": [STOCK] * 2,
+    "polling": [("get_job", {"id": "J-7"}, RUNNING)] * 49,
+    "polling a shell": [("BashOutput", {"bash_id": "1"}, "<status>running</status>")] * 9,
+    "polling that fails until it is ready": [("get_export", {}, "Error: the export is not ready yet")] * 6,
+    "polling with sleeps": [("Bash", {"command": "sleep 5"}, ""), ("Bash", {"command": "tail build.log"}, "cc a.c")]
+    * 5,
+    "paging": [("list_orders", {"page": n}, json.dumps([n])) for n in range(9)],
+    "a cursor that the server keeps": [("next_page", {}, json.dumps([n])) for n in range(9)],
+    "several things": [("get_order", {"id": f"ORD-100{n}"}, "Error: order not found") for n in (1, 2, 3)],
+    "several empty searches": [("search", {"query": word}, "[]") for word in ("red", "green", "blue")],
+    "several messages by timestamp": [("react", {"ts": f"17000000.{n}"}, "ok") for n in range(4)],
+    "tests after edits": [call for n in range(4) for call in (TESTS, ("Edit", {"new": f"x = {n}"}, "ok"))],
+    "two attempts on each side of a change": [TESTS, TESTS, ("Edit", {"new": "x"}, "ok"), TESTS, TESTS],
+    "clicking through pages": [call for n in range(6) for call in (("click", {}, "ok"), ("view", {}, f"page {n}"))],
+    "a read for each request": [READ, "And now?", READ, "And now?", READ],
+    "errors that are mended one by one": [("book", {"n": n}, f"Error: missing {n}") for n in ("day", "row", "who")],
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_flags_one_episode_with_all_its_calls(name):
+    calls = LOOPS[name]
+    assert episodes(calls) == [list(range(sum(not isinstance(each, str) for each in calls)))]
+
+
+@pytest.mark.parametrize("name", NOT_LOOPS)
+def test_does_not_flag(name):
+    assert episodes(NOT_LOOPS[name]) == []
+
+
+def test_screenshots_that_differ_are_progress():
+    shots = [[{"type": "image", "source": {"type": "base64", "data": data}}] for data in ("AA", "BB", "CC")]
+    assert episodes([("scroll", {}, shot) for shot in shots]) == []
+
+
+def test_one_batch_that_fails_is_no_retry():
+    calls = [("read", {"path": name}, "Error: no such file") for name in "abc"]
+    assert together(watch("retry-loop"), *calls).finish().findings == []
+
+
+def test_separate_episodes_are_separate_findings():
+    assert episodes([STOCK] * 3 + [READ] * 3) == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_the_call_that_breaks_out_is_not_in_the_episode():
+    assert episodes([STOCK] * 3 + [("get_stock", {"sku": "A"}, "7 left")]) == [[0, 1, 2]]
+
+
+def test_options():
+    assert episodes([STOCK] * 3, repeats=4) == []
+    assert episodes([("get_job", {}, RUNNING)] * 5, polls=5) == [[0, 1, 2, 3, 4]]
+
+
+def test_the_waste_is_what_the_repeats_used():
+    run = play([STOCK] * 3)
+    wasted = sum(turn.usage.total_tokens + turn.calls[0].result.tokens for turn in run.turns[1:3])
+    assert f"wasted about {wasted:,} tokens" in run.findings[0].message
+
+
+def test_each_further_repeat_is_reported_before_it_runs_also_after_a_denial():
+    run = play([STOCK] * 3 + [("get_stock", {"sku": "A"}, "Error: denied by the policy")] * 2)
+    checker, stopped = Checker(Settings(select=("retry-loop",))), []
+    for step in run.steps:
+        if any(step.kind == "call" and step.id in finding.calls for finding in checker.feed(step)):
+            stopped.append(step)
+            denial = Decision(verdict="deny", call=step.id, call_step=step.index, index=step.index)
+            denial.bind(run.steps)
+            checker.feed(denial)
+    assert stopped == run.calls[3:]
+
+
+def test_a_repeat_after_a_change_is_not_reported_before_it_runs():
+    conversation = watch("retry-loop")
+    for call in [STOCK] * 3 + [("restart_warehouse", {}, "ok")]:
+        conversation.call(*call)
+    run = conversation.turn(use("get_stock", sku="A")).finish(None)
+    assert run.calls[-1].id not in run.findings[0].calls
