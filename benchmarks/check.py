@@ -12,6 +12,8 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
+from operator import truediv
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,17 +81,20 @@ def main() -> None:
         for invented in (0, 0.1):
             costs = []
             for calls, target in SIZES.items():
-                ours, theirs = write_run(folder, calls, invented)
+                # In another process, since a child's peak memory starts at its parent's size.
+                with ProcessPoolExecutor(1) as pool:
+                    ours, theirs = pool.submit(write_run, folder, calls, invented).result()
                 cost = min(measure([*TRACER, "check", "--json", ours], folder) for _ in range(ROUNDS))
                 costs.append(cost)
                 print(f"{calls:,} calls, {invented:.0%} invented: {cost.seconds:.2f} s, CPU {cost.cpu_seconds:.2f} s")
-                if peer and not invented:
+                if peer:
                     other = measure([peer, "check", "--format", "openai", "--tools", "tools.json", theirs], folder)
                     capped = " (stopped at the cap)" * (other.seconds >= PEER_CAP_S)
                     ratio = other.seconds / cost.seconds
-                    print(f"  tracelint {other.seconds:.1f} s{capped}: {ratio:.1f} times as fast (target {target})")
+                    print(f"  tracelint {other.seconds:.1f} s{capped}, CPU {other.cpu_seconds:.1f} s")
+                    print(f"  tracer is {ratio:.1f} times as fast (target {target})")
             small, large = costs
-            growth = f"time {large.seconds / small.seconds:.1f}, memory {large.megabytes / small.megabytes:.1f}"
+            growth = "time {:.1f}, CPU {:.1f}, memory {:.1f}".format(*map(truediv, large, small))
             print(f"  ten times the calls: {growth} times (target at most {MOST_GROWTH})")
     if not peer:
         print("tracelint was not found, so there is no comparison.")

@@ -29,6 +29,10 @@ def test_a_run_that_ends_on_a_call():
     assert [finding.calls for finding in run.findings] == [[run.calls[1].id]]
 
 
+def test_a_call_that_hands_in_the_answer_needs_no_result():
+    assert watch("incomplete-run").turn(use("finish", text="42")).finish(None).findings == []
+
+
 def test_a_run_that_ends_on_a_cap():
     talk = watch("incomplete-run").call("get", {}, "ok")
     talk.tracker.notice(Notice(reason="cap", text="12 turns"), [talk.live])

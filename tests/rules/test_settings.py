@@ -63,6 +63,11 @@ def test_the_key_needs_neither_the_rules_nor_the_model():
     assert not {"pydantic", "tracer.model", "tracer.rules.base"} & set(loaded)
 
 
+def test_a_side_run_has_no_findings():
+    run = Conversation().call("get", {}, "word" * 30_000).finish()
+    assert check(run, Settings()) and not check(run.model_copy(update={"side": True}), Settings())
+
+
 class BrokenIndex:
     def feed(self, step):
         raise KeyError("index")

@@ -59,6 +59,7 @@ def test_the_effect_of_arguments(arguments, effect):
 
 def test_a_tools_own_word_counts():
     assert effect_of("weather", {}, Tool(name="weather", description="Gets the forecast.")) == "read"
+    assert effect_of("tidy", {}, Tool(name="tidy", description="Finds old files and deletes them.")) == "unknown"
     assert effect_of("get_next", {}, Tool(name="get_next", annotations={"readOnlyHint": False})) == "write"
 
 
@@ -149,6 +150,7 @@ def test_independent_reads_in_turns_of_their_own():
         ([*READS[:2], REFUND, *READS[2:]], {}),
         ([*READS[:2], "Go on.", *READS[2:]], {}),
         ([READS[0]] * 3, {}),
+        ([("list_orders", {}, "ORD-1, ORD-2"), *READS[:2]], {}),
         ([("get_node", {"id": f"node-{n}"}, f"next: node-{n + 1}") for n in range(4)], {}),
         ([("list_orders", {"page": n}, "[]") for n in range(1, 5)], {}),
         (READS, {"system": "Use one tool at a time."}),

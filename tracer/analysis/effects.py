@@ -35,6 +35,9 @@ _MAYBE_WRITES = word_set(
 _READ_NOUNS = word_set("status details info history policy balance")
 _RUNS_ANYTHING = word_set("run exec execute eval shell bash terminal python repl interpreter")
 _CODE_FIELDS = word_set("command cmd script code")
+_SQL_FIELDS = ("sql", "statement", "query")
+_ACTION_FIELDS = ("command", "cmd", "action", "operation", "tool_name")
+_TELLING_FIELDS = frozenset({*_SQL_FIELDS, *_ACTION_FIELDS, "method"})
 _PARTICLES = word_set("in out")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
@@ -57,13 +60,11 @@ def effect_of(name: str, arguments: Any = None, tool: Tool | None = None) -> Eff
     if isinstance(hints, dict) and isinstance(hints.get("readOnlyHint"), bool):
         return "read" if hints["readOnlyHint"] else "write"
     named = _of_name(name)
-    if named != "write" and isinstance(arguments, dict) and (asked := _of_arguments(arguments, named)):
+    may_tell = named != "write" and isinstance(arguments, dict) and not _TELLING_FIELDS.isdisjoint(arguments)
+    if may_tell and (asked := _of_arguments(arguments, named)):
         return asked
     if named is None and tool and tool.description:
-        verb = tool.description[:30].lower().split()[:1]
-        named = next(
-            (_of_verb(form) for word in verb for form in (word, word.removesuffix("s")) if _of_verb(form)), None
-        )
+        named = _of_description(tool.description[:200])
     return named or "unknown"
 
 
@@ -103,9 +104,16 @@ def _of_name(name: str) -> Effect | None:
     return "read" if words and words[-1] in _READ_NOUNS and len(words) <= 2 else None
 
 
+@lru_cache(maxsize=4096)
+def _of_description(text: str) -> Effect | None:
+    """By its first word. One that starts as a read and goes on to a write is no read."""
+    effects = [_of_verb(word) or _of_verb(word.removesuffix("s")) for word in words_of(text)] or [None]
+    return None if effects[0] == "read" and "write" in effects else effects[0]
+
+
 def _of_arguments(arguments: dict[str, Any], named: Effect | None) -> Effect | None:
     """One tool can do many things: a shell, an editor with sub-commands, SQL, HTTP."""
-    for key in ("sql", "statement", "query"):
+    for key in _SQL_FIELDS:
         if isinstance(text := arguments.get(key), str):
             if _SQL_WRITE.match(text):
                 return "write"
@@ -113,7 +121,7 @@ def _of_arguments(arguments: dict[str, Any], named: Effect | None) -> Effect | N
                 return "read"
     if isinstance(method := arguments.get("method"), str) and "url" in arguments:
         return "read" if method.upper() in ("GET", "HEAD") else "write"
-    for key in ("command", "cmd", "action", "operation", "tool_name"):
+    for key in _ACTION_FIELDS:
         if isinstance(text := arguments.get(key), str):
             if len(text) > _LONGEST_COMMAND:
                 return "unknown"

@@ -1,13 +1,12 @@
 """The context ledger: what filled each turn's prompt, what the cache held, and what each result cost to carry."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from tracer.analysis.cost import context_window
 from tracer.analysis.ledger_cache import CacheBreak, CacheWatch
 from tracer.analysis.ledger_context import Context, Prompt
 from tracer.model import Json, Result, Run, Turn
-from tracer.text import dollars, number, one_line
+from tracer.text import dollars, number, one_line, table
 
 PARTS = ("system", "tools", "messages", "results", "unseen")
 """The fields of a `TurnEntry` that add up to its `total`."""
@@ -121,9 +120,7 @@ def ledger_text(ledger: Ledger) -> str:
         sections.append("\n".join(["Cache breaks", *lines]))
     if ledger.results:
         sections.append(_results_table(ledger.results))
-    return "\n\n".join(
-        [*sections, "~ marks an estimate. A turn's parts are scaled to the usage that the API reported."]
-    )
+    return "\n\n".join([*sections, "~ marks an estimate. A turn's parts are scaled to its reported usage, if any."])
 
 
 def _turns_table(turns: list[TurnEntry]) -> str:
@@ -139,9 +136,13 @@ def _turns_table(turns: list[TurnEntry]) -> str:
         "so far": [dollars(entry.running_cost_usd) for entry in turns],
     }
     unknown = [name for name, cells in columns.items() if set(cells) == {"unknown"}]
-    table = _table({name: cells for name, cells in columns.items() if name not in unknown})
-    missing = [name for name in ("window", "cached", "cost") if name in unknown]
-    return table + (f"\nUnknown for this run: {', '.join(missing)}." if missing else "")
+    unused = [name for name in ("cached", "written") if set(columns[name]) == {"0"}]
+    lines = [_table({name: cells for name, cells in columns.items() if name not in unknown + unused})]
+    if missing := [name for name in ("window", "cached", "cost") if name in unknown]:
+        lines.append(f"Unknown for this run: {', '.join(missing)}.")
+    if "cached" in unused:
+        lines.append("Nothing was read from the prompt cache.")
+    return "\n".join(lines)
 
 
 def _results_table(results: list[ResultEntry]) -> str:
@@ -163,8 +164,4 @@ def _about(cost: float | None) -> str:
 
 
 def _table(columns: dict[str, list[str]]) -> str:
-    padded: list[Sequence[str]] = []
-    for name, cells in columns.items():
-        width, pad = max(map(len, [name, *cells])), str.ljust if name == "tool" else str.rjust
-        padded.append([pad(cell, width) for cell in (name, *cells)])
-    return "\n".join("  ".join(row) for row in zip(*padded, strict=True))
+    return table(list(columns), list(zip(*columns.values(), strict=True)), right=set(columns) - {"tool"})

@@ -66,10 +66,12 @@ def _block(run: "Checked", number: int | None, finding: "Finding", width: int | 
         plural(len(finding.calls), "call") if len(finding.calls) > 1 else "",
         f"also in {plural(others, 'other run')}" if others else "",
     ]
-    where = click.style(f"({', '.join(filter(None, facts))})", dim=True)
+    head = f"{click.style(one_line(run.name, 60), bold=True)}, turn {finding.turn}: {kind}"
+    where = f"({', '.join(filter(None, facts))})"
+    fits = width is None or len(click.unstyle(head)) + len(where) < width
     return "\n".join(
         [
-            f"{click.style(one_line(run.name, 60), bold=True)}, turn {finding.turn}: {kind} {where}",
+            head + (" " if fits else "\n  ") + click.style(where, dim=True),
             line("", finding.message),
             *(line("| " if each.step is None else f"| step {each.step}: ", each.text) for each in finding.evidence),
             line("fix: ", finding.fix, "green"),

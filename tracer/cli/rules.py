@@ -1,4 +1,6 @@
+import shutil
 import sys
+import textwrap
 
 import click
 
@@ -37,7 +39,10 @@ def command(name: str | None, as_json: bool) -> None:
             ]
         )
     rows = [(rule.name, rule.severity if rule in settings.rules else "off", summary(rule)) for rule in rules]
-    click.echo(table(("RULE", "SEVERITY", "FLAGS"), rows))
+    indent = max(len(rule.name) for rule in rules) + len("  SEVERITY  ")
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    for line in table(("RULE", "SEVERITY", "FLAGS"), rows).splitlines():
+        click.echo(textwrap.fill(line, max(width, indent + 20), subsequent_indent=" " * indent))
     return click.echo("`tracer rules NAME` prints a rule's manual page.", err=True)
 
 

@@ -42,8 +42,8 @@ class CacheBreak(Rule):
 
     ## Example
 
-        turn 1: system = "You are a support agent. The time is 10:41:07. …"    12,000 tokens written to the cache
-        turn 2: system = "You are a support agent. The time is 10:41:12. …"    0 read, 12,000 written again
+        turn 1: system = "It is 10:41:07. You are…"   12,000 tokens cached
+        turn 2: system = "It is 10:41:12. You are…"   none of them read
 
     ## How to fix it
 

@@ -123,6 +123,9 @@ def _events(rule_type: type[Rule]) -> list[str]:
 
 
 def check(run: Run, settings: Settings, earlier: Run | None = None) -> list[Finding]:
+    """A side run, such as for a title or a summary, is not the agent's own work, so it has no findings."""
+    if run.side:
+        return []
     checker = Checker(settings, earlier)
     for step in run.steps:
         checker.feed(step)

@@ -1,3 +1,4 @@
+from tracer.analysis.effects import words_of
 from tracer.model import Attempt, Call, Decision, Evidence, Exchanged, Notice, Result, Status, Turn
 from tracer.rules._calls import listed
 from tracer.rules.base import Rule
@@ -28,7 +29,8 @@ class IncompleteRun(Rule):
 
     A run that ended on a cap, on an answer that was cut off or paused, on calls that were never answered, or on a
     request that failed. It waits for the run to end, and ignores what the run recovered from. A last call that
-    `tool_choice` forced is there to shape the output and needs no answer.
+    `tool_choice` forced is there to shape the output and needs no answer; nor does one that is named for ending the
+    run, such as `finish`.
 
     ## Why it matters
 
@@ -94,7 +96,9 @@ class IncompleteRun(Rule):
                 evidence = [Evidence(text=f"It ends: …{last.text[-80:]}", step=last.index)] if last.text else []
                 self.report(last, *_STOPS[last.stop_reason], value=last.stop_reason, evidence=evidence)
         elif isinstance(last, Turn) and self.waiting and not last.forced:
-            self._flag_unanswered(list(self.waiting.values()))
+            calls = list(self.waiting.values())
+            if not any(_ends_the_run(call) for call in calls):
+                self._flag_unanswered(calls)
 
     def _flag_unanswered(self, calls: list[Call]) -> None:
         message = f"The run ended with no result for {listed(list(dict.fromkeys(call.name for call in calls)))}."
@@ -104,3 +108,8 @@ class IncompleteRun(Rule):
             evidence.append(Evidence(text=f"Denied by {self.denial.summary()}", step=self.denial.index))
             fix = "To let the model recover from a denial, send it back as an error result."
         self.report(calls[0], message, fix, calls=[call.id for call in calls], evidence=evidence)
+
+
+def _ends_the_run(call: Call) -> bool:
+    words = words_of(call.name)
+    return words[:1] == ["final"] or words in (["finish"], ["done"])

@@ -95,7 +95,7 @@ class MissedParallel(Rule):
     def _take(self, call: Call) -> None:
         pairs, streak = set(leaves(call.arguments)), self.streak
         values = {value for _, value in pairs}
-        if streak is None or not _is_independent(pairs, streak):
+        if streak is None or not _is_independent(pairs, streak, list(self.recent)[-len(streak.calls) :]):
             self.streak = _Streak([call], tuple(self.recent), pairs, values)
             return
         streak.calls.append(call)
@@ -124,10 +124,12 @@ class MissedParallel(Rule):
         return self.is_allowed and not turned_off and self.params.get("parallel_tool_calls") is not False
 
 
-def _is_independent(pairs: set[tuple[str, str]], streak: _Streak) -> bool:
-    """The call asks for something new, and names it in words that the model had from the start."""
+def _is_independent(pairs: set[tuple[str, str]], streak: _Streak, since: list[str]) -> bool:
+    """The call asks for something new, and names it in words from before the streak, not from the results `since`."""
     changed = [value for _, value in pairs - streak.first_values]
     return any(value not in streak.values for value in changed) and all(
-        len(value) > (4 if value.isdigit() else 2) and any(value in source for source in streak.sources)
+        len(value) > (4 if value.isdigit() else 2)
+        and any(value in source for source in streak.sources)
+        and not any(value in source for source in since)
         for value in changed
     )
