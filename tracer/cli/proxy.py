@@ -2,11 +2,13 @@ from pathlib import Path
 
 import click
 
+from tracer.cli._guard import guard_options, guarding
 from tracer.cli._live import likely_causes, recording_options, summary, tell
 
 
 @click.command("proxy")
 @click.option("--port", type=click.IntRange(0, 65535), default=8787, show_default=True, help="0 takes a free one.")
+@guard_options
 @recording_options
 def command(
     port: int,
@@ -16,6 +18,9 @@ def command(
     openai_upstream: str | None,
     host: str,
     token: str | None,
+    policy: Path | None,
+    breaks: tuple[str, ...],
+    ask_seconds: float,
     db: Path | None,
 ) -> None:
     """Serve the recording proxy until Ctrl-C.
@@ -36,9 +41,8 @@ def command(
     mounts = Mounts.choose(upstream, openai_upstream)
     server = Server(mounts, port, mounts, host=host, token=token)
     recorder = Recorder(Database(db).path, Labels("proxy", name, tags))
-    server.handler = recorded(mounts, recorder)
     url = server.origin if token is None else f"{server.origin}{TOKEN_PATH}$TRACER_TOKEN"
-    with server:
+    with guarding(recorded(mounts, recorder), recorder, policy, breaks, ask_seconds) as server.handler, server:
         tell(
             f"tracer: listening on {server.origin} and recording to {recorder.path}",
             *(f"  {mount.path or '/':8}goes to {each.address}" for mount, each in mounts.upstreams.items()),

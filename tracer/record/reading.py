@@ -20,6 +20,7 @@ from tracer.wire.sse import STREAM_TYPE
 LARGEST_BODY = 256 * 2**20
 """After decompression."""
 _MOST_REFERABLE = 2000
+_MISSHAPEN = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 
 # Only these headers are kept, so that no credential can be stored under a name that we did not think of.
 _REQUEST_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta", "user-agent")
@@ -94,7 +95,7 @@ class Reader:
             params = self._read_params(fields, api)
             kept = {name: self.masker.text(headers[name]) for name in _REQUEST_HEADERS if name in headers}
             return Asked(api, params, *api.lift_system(params.meaning, self._read_messages(messages, api)), kept)
-        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+        except _MISSHAPEN as error:
             # Not the error's text: a validation error quotes its input.
             raise WireError(f"the request is not of the {api.name} API's shape ({type(error).__name__})") from None
 
@@ -116,7 +117,7 @@ class Reader:
             try:
                 outcome.reply = api.read_reply(answer.document)
                 self._remember(outcome.reply)
-            except (ValueError, TypeError, AttributeError, LookupError):
+            except _MISSHAPEN:
                 outcome.failure = answer.failure or "unreadable"
         if answer.error is not None:
             outcome.error_type, outcome.error = api.read_error(answer.error)
@@ -165,7 +166,10 @@ class Reader:
         if masked is found:
             return answer, response
         answer = Answer(masked[0], answer.failure, masked[1])
-        body = api.write_response(answer, stream=response.is_stream).body
+        try:
+            body = api.write_response(answer, stream=response.is_stream).body
+        except _MISSHAPEN:
+            body = json.dumps(masked).encode()
         return answer, Response(response.status, response.headers, body)
 
 

@@ -92,7 +92,7 @@ class Bill:
             "cache_read_tokens": usage.cache_read_tokens,
             "cache_write_tokens": usage.cache_write_tokens,
         }
-        return cls(model, {name: count for name, count in units.items() if count})
+        return cls(_name(model), {name: count for name, count in units.items() if count})
 
 
 @dataclass(slots=True)
@@ -110,6 +110,16 @@ class Reply:
     """Left empty, the usage is billed to the model as it stands."""
     context_tokens: int | None = None
     cleared_tokens: int = 0
+
+    def __post_init__(self) -> None:
+        self.id, self.model, self.stop_reason = _name(self.id), _name(self.model), _name(self.stop_reason)
+        if not all(isinstance(block.get("type"), str | None) for block in self.content):
+            raise WireError("a block's type is not a name")
+
+
+def _name(value: object) -> str | None:
+    """A server that only imitates an API may use a number."""
+    return None if value is None else str(value)
 
 
 @dataclass(slots=True)
