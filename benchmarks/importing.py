@@ -88,10 +88,11 @@ def parse(path: Path) -> float:
     return time.perf_counter() - start
 
 
-def run_import(path: Path, db: Path) -> tuple[float, float, float]:
+def run_import(path: Path, db: Path, *options: str) -> tuple[float, float, float]:
     """Seconds, CPU seconds and peak megabytes of the whole command, with its start-up, checking and writing."""
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "tracer", "import", path, "--db", db], stderr=subprocess.PIPE)
+    command = [sys.executable, "-m", "tracer", "import", path, "--db", db, *options]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE)
     _, status, used = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(process.stderr.read().decode())
@@ -117,11 +118,13 @@ def main() -> None:
         path = Path(folder, "session.jsonl")
         write_transcript(path, options.megabytes, options.like)
         rounds = [(parse(path), run_import(path, Path(folder, f"{n}.db"))) for n in range(options.rounds)]
+        unchecked = run_import(path, Path(folder, "unchecked.db"), "--no-check")[0]
         again = run_import(path, Path(folder, "0.db"))[0]
     floor = min(each for each, _ in rounds)
     seconds, cpu, megabytes = min(each for _, each in rounds)
     print(f"json.loads    {floor:6.2f} s")
     print(f"import        {seconds:6.2f} s  {seconds / floor:5.1f} times (target {MOST_TIMES}); CPU {cpu:.2f} s")
+    print(f"  --no-check  {unchecked:6.2f} s  {unchecked / floor:5.1f} times")
     print(f"import again  {again:6.2f} s  {again / floor:5.1f} times")
     print(f"peak memory   {megabytes:6.0f} MB (target {MOST_MEGABYTES})")
 

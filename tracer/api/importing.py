@@ -1,5 +1,7 @@
 """Importing files and folders: finding the files, and sharing them among the cores."""
 
+import contextlib
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -40,14 +42,20 @@ class _Part:
 
 
 def import_files(
-    paths: Iterable[Path], db: Path, settings: Settings, on_progress: Callable[[float], object] = lambda done: None
+    paths: Iterable[Path],
+    db: Path,
+    settings: Settings | None,
+    on_progress: Callable[[float], object] = lambda done: None,
 ) -> Report:
-    """Store and check every run in these files and folders. `on_progress` gets the fraction that is done."""
+    """Store and check every run in these files and folders. `on_progress` gets the fraction that is done.
+
+    Without settings, each run is checked when it is first looked at.
+    """
     total = Report()
     files = list({part.path: part for path in paths for part in _find(path, total.problems)}.values())
     weight = sum(part.weight for part in files) or 1
     jobs = list(_jobs(files, weight))
-    _ = settings.rules  # bad settings and a bad database fail once, before any work
+    _ = settings and settings.rules  # bad settings and a bad database fail once, before any work
     Store(db).close()
     done, process = 0.0, os.getpid()
 
@@ -100,14 +108,25 @@ def _jobs(files: list[_Part], weight: float) -> Iterator[list[_Part]]:
         yield job
 
 
-def _import(job: list[_Part], db: Path, settings: Settings, advance: Callable[[float], None]) -> Report:
+def _import(job: list[_Part], db: Path, settings: Settings | None, advance: Callable[[float], None]) -> Report:
     report, done = Report(), 0.0
-    with Storing(db, settings) as storing:
+    with Storing(db, settings) as storing, _rare_collections():
         for part in job:
             _import_part(part, storing, report, lambda fraction: advance(done + fraction * part.weight))  # noqa: B023
             done += part.weight
     report.runs = storing.imported
     return report
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A long run is a million objects that all stay alive, and the collector would walk them again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000, 5, 5)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _import_part(part: _Part, storing: Storing, report: Report, advance: Callable[[float], None]) -> None:

@@ -167,5 +167,6 @@ def _parse_line(line: bytes, decode: Callable[[bytes], Any]) -> Any:
             document = json.loads(line.decode("utf-8-sig"))
     except RecursionError:
         raise too_deep() from None
-    check_depth(document)
+    if line.count(b"{") + line.count(b"[") > DEEPEST:
+        check_depth(document)
     return document

@@ -1,11 +1,12 @@
 """Putting imported runs into the database: only what is new, and in transactions too short to hold up a recorder."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from tracer.formats.dialogue import run_id
-from tracer.model import Call, Exchanged, Row, Run
+from tracer.model import Call, Exchanged, Row, Run, Step, Usage
 from tracer.rules import Settings, check
 from tracer.store import Store
 from tracer.store.content import storable
@@ -20,13 +21,14 @@ class Imported(NamedTuple):
     name: str
     parent: str | None
     state: Literal["new", "grown", "known"]
-    faults: int
+    faults: int | None
 
 
 class Storing:
     """Use it as a context manager: small runs wait to share a transaction."""
 
-    def __init__(self, db: Path, settings: Settings) -> None:
+    def __init__(self, db: Path, settings: Settings | None) -> None:
+        """Without settings, each run is checked when it is first looked at."""
         self.imported: list[Imported] = []
         self._store, self._settings = Store(db), settings
         self._waiting: list[tuple[Run, Batch]] = []
@@ -53,15 +55,12 @@ class Storing:
         # A different run that has the same id, such as the original of a scrubbed trace, is never overwritten.
         while (stored := self._stored(run.id)) is not None and (settled := _shared_steps(stored, run)) is None:
             run.id = run_id(run.id)
-        if stored is not None and len(stored.steps) >= len(run.steps):
+        if stored is not None and _extent(stored) >= _extent(run):
             self._note(stored, "known")
             return
-        dismissed = {finding.key for finding in run.findings if finding.dismissed} | self._store.dismissed(run.id)
-        run.findings = check(run, self._settings)
-        for finding in run.findings:
-            finding.dismissed = finding.key in dismissed
+        self._check(run)
         if stored is None and (weight := _weight(run, range(len(run.steps)))) < 1:
-            self._waiting.append((run, pack(run, self._settings.key)))
+            self._waiting.append((run, pack(run, self._settings and self._settings.key)))
             self._weight += weight
             if self._weight >= 1:
                 self._flush()
@@ -69,11 +68,19 @@ class Storing:
             self._write_slices(run, 0 if stored is None else settled or 0, on_progress)
             self._note(run, "new" if stored is None else "grown")
 
+    def _check(self, run: Run) -> None:
+        if self._settings is None:
+            return
+        dismissed = {finding.key for finding in run.findings if finding.dismissed} | self._store.dismissed(run.id)
+        run.findings = check(run, self._settings)
+        for finding in run.findings:
+            finding.dismissed = finding.key in dismissed
+
     def _stored(self, identity: str) -> Run | None:
         return None if self._store.step_count(identity) is None else self._store.load(identity)
 
     def _note(self, run: Run, state: Literal["new", "grown", "known"]) -> None:
-        faults = sum(finding.is_fault for finding in run.findings)
+        faults = sum(finding.is_fault for finding in run.findings) if self._settings else None
         self.imported.append(Imported(run.id, run.name, run.parent, state, faults))
 
     def _flush(self) -> None:
@@ -91,17 +98,20 @@ class Storing:
     def _write_slices(self, run: Run, start: int, on_progress: Callable[[float], object]) -> None:
         """Each slice leaves a sound, shorter run, which a second import completes like any that has grown."""
         progress = Progress(start, _messages_needed(run, range(start)))
+        taken = _count(run.steps[:start])
         for part in _slices(run, start):
+            taken += _count(run.steps[part.start : part.stop])
             needed = max(progress.messages, _messages_needed(run, part))
-            so_far = run if part.stop == len(run.steps) else _first(run, part.stop, needed)
+            so_far = run if part.stop == len(run.steps) else _first(run, part.stop, needed, taken)
             # What follows a call can fill it in.
             revised = [step.index for step in run.steps[:start] if _is_answered_from(step, start)]
-            batch = pack(so_far, None, since=progress, revised=revised, findings={})
+            batch = pack(so_far, None, since=progress, revised=revised)
             self._store.write([batch])
             progress.advance(batch)
             start = 0
             on_progress(part.stop / len(run.steps))
-        self._store.save_findings(run.id, len(run.steps), run.findings, self._settings.key)
+        if self._settings is not None:
+            self._store.save_findings(run.id, len(run.steps), run.findings, self._settings.key)
 
 
 def _shared_steps(stored: Run, run: Run) -> int | None:
@@ -111,7 +121,7 @@ def _shared_steps(stored: Run, run: Run) -> int | None:
     """
     shorter = min(stored.steps, run.steps, key=len)
     settled = shorter.seek(len(shorter) - 1, -1, kinds=("turn",)) or 0
-    compared = len(shorter) if len(stored.steps) == len(run.steps) or run.source != "claude-code" else settled
+    compared = settled if run.source == "claude-code" else len(shorter)
     for start in range(0, compared, STEPS_AT_ONCE):
         stop = min(compared, start + STEPS_AT_ONCE)
         if list(map(_gist, stored.steps.rows(start, stop))) != list(map(_gist, run.steps.rows(start, stop))):
@@ -119,11 +129,15 @@ def _shared_steps(stored: Run, run: Run) -> int | None:
     return settled
 
 
+def _extent(run: Run) -> tuple[int, float, int]:
+    return len(run.steps), run.ended_at or 0, run.usage.output_tokens or 0
+
+
 def _gist(row: Row) -> tuple[str, str, str]:
     return row.kind, storable(row.label or ""), row.summary
 
 
-def _is_answered_from(step: object, start: int) -> bool:
+def _is_answered_from(step: Step, start: int) -> bool:
     return isinstance(step, Call) and (step.result_step or 0) >= start
 
 
@@ -148,7 +162,10 @@ def _messages_needed(run: Run, part: range) -> int:
     return max((place + 1 for each in requests for place in each.history if isinstance(place, int)), default=0)
 
 
-def _first(run: Run, steps: int, messages: int) -> Run:
-    return run.model_copy(
-        update={"steps": run.steps[:steps], "messages": run.messages[:messages], "status": "incomplete"}
-    )
+def _count(steps: Sequence[Step]) -> Counter[str]:
+    return Counter(step.kind for step in steps if not step.context)
+
+
+def _first(run: Run, steps: int, messages: int, taken: Counter[str]) -> Run:
+    cut = {"steps": run.steps[:steps], "messages": run.messages[:messages], "findings": [], "status": "incomplete"}
+    return run.model_copy(update={**cut, "turn_count": taken["turn"], "call_count": taken["call"], "usage": Usage()})

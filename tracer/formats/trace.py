@@ -39,7 +39,7 @@ def _lines(run: Run) -> Iterator[Json]:
     header = run.model_dump(exclude_none=True)
     if run.status == "running":
         header["status"] = "incomplete"
-    yield {"tracer": VERSION, "run": header, "steps": len(run.steps), "messages": len(run.messages)}
+    yield {"tracer": VERSION, "run": header, **_counts(run)}
     texts: dict[str, str] = {}
     shared: Json = {}
     for step in run.steps:
@@ -60,6 +60,10 @@ def _lines(run: Run) -> Iterator[Json]:
         yield {"response": index, "status": response.status, "headers": response.headers, **_body_field(response)}
     for finding in run.findings:
         yield {"finding": finding.model_dump(exclude_defaults=True)}
+
+
+def _counts(run: Run) -> dict[str, int]:
+    return {name: len(getattr(run, name)) for name in ("steps", "messages", "responses", "findings")}
 
 
 def _body_field(response: Response) -> Json:
@@ -118,7 +122,7 @@ class _Reading:
 
     def __init__(self, header: Json, reader: Reader | None) -> None:
         self._reader = reader
-        self._expected = header["steps"], header["messages"]
+        self._header = header
         self._steps = Steps()
         self._messages: list[Json] = []
         self._responses: dict[int, Response] = {}
@@ -139,12 +143,9 @@ class _Reading:
             self._run.findings.append(Finding(**self._masked(line["finding"])))
 
     def finish(self) -> Run:
-        if (len(self._steps), len(self._messages)) != self._expected:
-            steps, messages = self._expected
-            raise ValueError(
-                f"the trace is cut short: it has {len(self._steps)} of its {steps} steps "
-                f"and {len(self._messages)} of its {messages} messages"
-            )
+        for name, count in _counts(self._run).items():
+            if count < self._header.get(name, 0):
+                raise ValueError(f"the trace is cut short: it has {count} of its {self._header[name]} {name}")
         check_run(self._run)
         return self._run
 

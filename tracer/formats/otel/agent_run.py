@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby, takewhile
 from typing import TypeVar
 
@@ -43,11 +44,11 @@ class ModelCall:
             return True
         return bool(_of_type(self.messages[0]["content"], "tool_result"))
 
-    @property
+    @cached_property
     def opening(self) -> str:
         return run_id(self.messages[:1])
 
-    @property
+    @cached_property
     def answers(self) -> list[list[Block]]:
         """What the model had said before. One answer can be several messages."""
         groups = groupby(self.messages, lambda message: message["role"] == "assistant")
@@ -57,11 +58,11 @@ class ModelCall:
     def news(self) -> list[Json]:
         return list(takewhile(lambda message: message["role"] != "assistant", reversed(self.messages)))[::-1]
 
-    @property
+    @cached_property
     def echo(self) -> Hashable:
         return self._key(answers[-1]) if (answers := self.answers) else None
 
-    @property
+    @cached_property
     def echo_of_answer(self) -> Hashable:
         """The `echo` of a call that goes on from this one."""
         return self._key(self.answer) if self.answer else None

@@ -102,15 +102,21 @@ class _Sorter:
         call = ModelCall.of(node.span, self._masker)
         place = node.owner or node.span.trace
         agent = node.owner and node.owner.kind == "agent" and conventions.agent_name(node.owner.span)
-        run = self._latest.get(place) if call.continues else self._by_answer.get((agent, call.echo))
-        if run is None or not (call.continues or run.last.echo_of_answer == call.echo):
-            run = self._latest.get((place, call.opening))
-            if run is None or not (run.last.failed or len(call.messages) > len(run.last.messages)):
-                run = self._start(node, agent or None)
+        run = self._continued(call, place, agent) or self._start(node, agent or None)
         run.add(call)
         self._latest[place] = self._latest[place, call.opening] = self._latest[node.span.trace, "any"] = run
         if call.echo_of_answer is not None:
-            self._by_answer[agent, call.echo_of_answer] = run
+            self._by_answer[place, call.echo_of_answer] = self._by_answer[agent, call.echo_of_answer] = run
+
+    def _continued(self, call: ModelCall, place: object, agent: object) -> AgentRun | None:
+        """The run whose last answer the call sends back, else the one whose history it opens like and outgrows."""
+        if call.continues:
+            return self._latest.get(place)
+        for scope in (place, agent):
+            if (run := self._by_answer.get((scope, call.echo))) and run.last.echo_of_answer == call.echo:
+                return run
+        run = self._latest.get((place, call.opening))
+        return run if run and (run.last.failed or len(call.messages) > len(run.last.messages)) else None
 
     def tool(self, node: _Node) -> None:
         run = self._latest.get(node.owner or node.span.trace) or self._latest.get((node.span.trace, "any"))

@@ -1,0 +1,70 @@
+from tests.formats.samples import Session, lines, load, session, tool_result, tool_use
+from tests.support import cli
+from tracer.api.database import Database
+from tracer.model import Attempt, Notice
+
+
+def reasons(run):
+    return [notice.reason for notice in run.of_type(Notice)]
+
+
+def test_rows_of_one_answer_are_one_turn_even_with_results_between(tmp_path):
+    rows = Session().user("Go.").answer(tool_use("a", "Read", {}), "m1", output_tokens=1)
+    rows.user([tool_result("a", "one")]).answer(tool_use("b", "Grep", {}), "m1", output_tokens=90)
+    rows.add("attachment", attachment={"type": "todo_reminder", "content": "Keep a list."})
+    rows.user([tool_result("b", "two")]).answer("Done.")
+    (run,) = load(tmp_path, str(rows) * 2)
+    assert [step.kind for step in run.steps][3:] == ["turn", "call", "call", "result", "result", "message", "turn"]
+    assert (run.turn_count, run.usage.output_tokens, run.calls[0].duration_ms) == (2, 95, 1000)
+
+
+def test_what_an_older_transcript_leaves_out_is_marked(tmp_path):
+    (run,) = load(tmp_path, str(session()))
+    assert (run.steps[0].system, run.steps[0].tools) == ("Working directory: /home/user/shop", None)
+    assert reasons(run) == ["unseen"]
+
+
+def test_a_newer_transcript_has_its_system_prompt_and_tools(tmp_path):
+    shape = {"system": [{"type": "text", "text": "Be brief."}], "tools": [{"name": "Read", "input_schema": {}}]}
+    logged = [
+        {"type": "api-request-shape", "sessionId": "s-1", "shapeHash": "h", "shape": shape},
+        {"type": "api-request-blob", "message": {"role": "user", "content": "Go."}},
+        {"type": "api-request", "id": "r1", "shapeHash": "h"},
+    ]
+    rows = Session().user("Go.").add("attachment", attachment={"type": "date"}, rendered=[{"content": "It is May."}])
+    (run,) = load(tmp_path, lines(logged) + str(rows.answer("Done.", requestRef="r1")))
+    assert (run.steps[0].system, run.steps[0].tools[0].name, reasons(run)) == ("Be brief.", "Read", [])
+    assert run.steps[2].text == "It is May."
+
+
+def test_going_back_to_an_earlier_answer_drops_what_followed(tmp_path):
+    rows = Session().user("One?").answer("First.").user("Two?").answer("Second.")
+    (run,) = load(tmp_path, str(rows.user("Three?", parentUuid="u-1").answer("Third.")))
+    assert [message["content"][0]["text"] for message in run.history(run.turns[2])] == ["One?", "First.", "Three?"]
+    assert [run.steps[index].text for index in run.of_type(Notice)[1].dropped] == ["Two?", "Second."]
+
+
+def test_errors_denials_and_titles(tmp_path):
+    rows = Session().user("Go.").add("system", subtype="api_error", error={"status": 529})
+    rows.answer(tool_use("a", "Bash", {"command": "rm -r build"}))
+    rows.user([tool_result("a", "The user doesn't want to proceed with this tool use. Stop.", is_error=True)])
+    rows.add("assistant", message={"model": "<synthetic>", "content": "API Error: 500 oh"}, isApiErrorMessage=True)
+    titles = [{"type": "ai-title", "aiTitle": "Clean up"}, {"type": "summary", "summary": "Other", "leafUuid": "x"}]
+    (run,) = load(tmp_path, str(rows) + lines(titles))
+    assert [attempt.status for attempt in run.of_type(Attempt)] == [529, 500]
+    assert [(each.verdict, each.name) for each in run.decisions] == [("deny", "Bash")]
+    assert (run.name, run.status, run.turn_count) == ("Clean up", "failed", 1)
+
+
+def test_transcripts_are_found_and_sub_agents_linked(tmp_path, monkeypatch, db):
+    folder = tmp_path / "config/projects/shop/s-1/subagents"
+    folder.mkdir(parents=True)
+    main = Session().user("Go.").call("t1", "Agent", {"prompt": "Look.", "description": "Scout"}, "Seen.")
+    (folder.parents[1] / "s-1.jsonl").write_text(str(main.answer("Done.")))
+    (folder / "agent-a1.jsonl").write_text(str(Session(isSidechain=True, agentId="a1").user("Look.").answer("Seen.")))
+    (folder / "agent-a1.meta.json").write_text("{}")
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "config"))
+    done = cli("import", "--claude-code")
+    assert (done.returncode, done.stderr) == (0, "Imported 2 new runs.\n")
+    child = Database(db).load("Scout")
+    assert (child.parent, child.parent_call) == (Database(db).load("Go.").id, "t1")

@@ -1,0 +1,111 @@
+import json
+
+import pytest
+
+from tests.formats import samples
+from tests.formats.samples import CALLS, STORY, flat, load, span, spans, story
+from tests.support import MODEL
+from tracer.errors import TracerError
+from tracer.model import Attempt, Notice
+from tracer.rules import Settings, check
+
+CHAT = {"gen_ai.operation.name": "chat", "gen_ai.request.model": MODEL}
+
+
+def parts(message):
+    if message["role"] == "tool":
+        said = [{"type": "tool_call_response", "id": message["tool_call_id"], "response": message["content"]}]
+    elif calls := message.get("tool_calls"):
+        said = [{"type": "tool_call", "id": call["id"], **call["function"]} for call in calls]
+    else:
+        said = [{"type": "text", "content": message["content"]}]
+    return {"role": message["role"], "parts": said}
+
+
+def as_genai(asked, answer):
+    texts = {"input": json.dumps(list(map(parts, asked))), "output": json.dumps([parts(answer)])}
+    return {**CHAT, **{f"gen_ai.{side}.messages": text for side, text in texts.items()}}
+
+
+def as_indexed(asked, answer):
+    return {"llm.request.type": "chat", **flat("gen_ai", {"prompt": asked, "completion": [answer]})}
+
+
+def as_events(asked, answer):
+    events = [
+        {"event.name": f"gen_ai.{each['role']}.message", "id": each.get("tool_call_id"), **each} for each in asked
+    ]
+    return {**CHAT, "events": json.dumps([*events, {"event.name": "gen_ai.choice", "message": answer}])}
+
+
+def without_ids(asked, answer):
+    return {name: value for name, value in as_indexed(asked, answer).items() if not name.endswith("id")}
+
+
+def nested(asked, answer):
+    wrapped = [[{"message": each} for each in side] for side in (asked, [answer])]
+    return {
+        "openinference": {"span": {"kind": "LLM"}},
+        "llm": {"input_messages": wrapped[0], "output_messages": wrapped[1]},
+    }
+
+
+@pytest.mark.parametrize("dialect", [as_genai, as_indexed, as_events, without_ids, nested])
+def test_dialects(dialect, tmp_path):
+    (run,) = load(tmp_path, spans(dialect)[::-1])
+    assert (story(run), run.steps[0].system, run.of_type(Notice)) == (STORY, "Be brief.", [])
+
+
+def test_the_console_exporters_shape(tmp_path):
+    printed = [
+        {
+            "name": "chat",
+            "context": {"trace_id": "0x" + each["trace_id"], "span_id": "0x" + each["span_id"]},
+            "parent_id": None,
+            "start_time": f"2026-03-01T10:00:0{place}.000000Z",
+            "end_time": f"2026-03-01T10:00:0{place}.250000Z",
+            "attributes": each["attributes"],
+            "resource": {"attributes": {"service.name": "shop"}},
+        }
+        for place, each in enumerate(spans())
+    ]
+    (run,) = load(tmp_path, "\n".join(json.dumps(each, indent=4) for each in printed))
+    assert (story(run), run.name, run.turns[0].duration_ms) == (STORY, "shop", 250)
+
+
+def test_a_conversation_over_several_traces_is_one_run_and_equal_ones_stay_apart(tmp_path):
+    spread = [{**each, "trace_id": f"{place + 1:032x}"} for place, each in enumerate(spans())]
+    assert [run.turn_count for run in load(tmp_path, spread)] == [3]
+    twins = [each for first in spans() for each in (first, {**first, "trace_id": "cd" * 16})]
+    assert [story(run) for run in load(tmp_path, twins)] == [STORY, STORY]
+
+
+def test_nested_spans_count_once_and_a_failed_one_is_an_attempt(tmp_path):
+    usage = {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 5}
+    first, *rest = spans(as_genai)
+    failed = span(1, as_genai(samples.chat_messages()[:2], {"role": "assistant", "content": ""}))
+    failed["status"] = {"code": "ERROR", "message": "overloaded"}
+    inner = span(3, {**CHAT, **usage, "gen_ai.usage.cache_read.input_tokens": 60}, parent=2)
+    (run,) = load(tmp_path, [failed, first, inner, *rest])
+    assert (story(run), run.turn_count, run.turns[0].usage.input_tokens) == (STORY, 3, 40)
+    assert [attempt.error for attempt in run.of_type(Attempt)] == ["overloaded"]
+
+
+def test_a_trace_without_content_has_calls_and_no_false_alarms(tmp_path):
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "refund"}
+    (run,) = load(tmp_path, [span(number, CHAT if number % 2 else tool) for number in range(1, 12)])
+    assert (run.turn_count, run.call_count, run.status) == (6, 5, "complete")
+    assert {notice.reason for notice in run.of_type(Notice)} == {"unseen"}
+    assert [finding for finding in check(run, Settings()) if finding.is_fault] == []
+
+
+def test_an_agent_within_a_tool_is_a_child_run(tmp_path):
+    tool = span(5, {"openinference.span.kind": "TOOL", "tool.name": CALLS[1][1]}, status={"code": "ERROR"})
+    helper = span(9, as_genai([{"role": "user", "content": "Check it."}], {"role": "assistant", "content": "No."}), 5)
+    parent, child = load(tmp_path, [*spans(), tool, helper])
+    assert (child.parent, child.parent_call, parent.calls[1].result.failed) == (parent.id, "c2", True)
+
+
+def test_spans_in_a_ring_are_refused(tmp_path):
+    with pytest.raises(TracerError, match="their own ancestors"):
+        load(tmp_path, [span(1, CHAT, parent=2), span(2, CHAT, parent=1)])
