@@ -99,7 +99,7 @@ class History:
         kept = {step for steps in change.carried for step in steps}
         if echoed is not None or before - kept or None in kept:
             for answer in self.offered:
-                if answer is not echoed:
+                if answer is not echoed and answer.steps:
                     before |= {answer.turn_step, *answer.steps.values()}
             self.offered = []
         change.dropped = sorted(before - kept)

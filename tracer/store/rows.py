@@ -63,6 +63,7 @@ def step_row(step: Step, packer: Packer) -> tuple[Any, ...]:
 def _rest(step: Step, fields: Json, packer: Packer) -> Json:
     rest = {name: value for name, value in fields.items() if value != _DEFAULTS[step.kind].get(name)}
     if isinstance(step, Exchanged):
+        rest = {name: packer.pack(value) if isinstance(value, str) else value for name, value in rest.items()}
         request = {name: value for name, value in vars(step.request).items() if value is not None}
         rest["request"] = {
             **request,
