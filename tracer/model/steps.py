@@ -302,6 +302,8 @@ class Notice(Step):
     ]
     text: str
     dropped: list[int] = Field(default_factory=list)
+    prompt_only: bool = False
+    """For `unseen`: the conversation is whole, and only the system prompt or the tools are missing."""
 
     def summary(self) -> str:
         return one_line(self.text)
