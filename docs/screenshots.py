@@ -8,6 +8,8 @@ from html import escape
 from pathlib import Path
 
 from rich.cells import cell_len
+from rich.segment import Segment
+from rich.style import Style
 from textual.app import App
 
 ROOT = Path(__file__).parents[1]
@@ -16,7 +18,7 @@ CELL_WIDTH, CELL_HEIGHT, FONT_SIZE, MARGIN = 9, 19, 15, 10
 
 # Name: the terminal's size, the run, and the keys to press.
 SHOTS = {
-    "tui-run": ((132, 30), "demo-invented-id", []),
+    "tui-run": ((124, 32), "demo-invented-id", []),
     "tui-runs": ((100, 24), None, []),
     "tui-loop": ((100, 30), "demo-retry-loop", []),
     "tui-ledger": ((100, 20), "demo-context-flood", ["L"]),
@@ -45,10 +47,13 @@ def svg(app: App, title: str) -> str:
     width, height = app.size.width * CELL_WIDTH + 2 * MARGIN, app.size.height * CELL_HEIGHT + 2 * MARGIN
     backs, fronts = [], []
     with app._context():
-        strips = app.screen._compositor.render_strips()
+        frame = app.screen._compositor.render_update(full=True, screen_stack=app._background_screens)
+    strips = Segment.split_lines(app.console.render(frame))
+    plain = Style(color=app.current_theme.foreground, bgcolor=app.current_theme.background)
     for row, strip in enumerate(strips):
         column, y = 0, MARGIN + row * CELL_HEIGHT
-        for text, style, _ in strip:
+        for text, own, _ in Segment.filter_control(strip):
+            style = plain + own
             colour, back = (each.get_truecolor().hex for each in (style.color, style.bgcolor))
             if back.lower() != app.current_theme.background:
                 backs.append(_rectangle(column, y, cell_len(text), (0, 0, 1, 1), back))
@@ -68,7 +73,8 @@ def svg(app: App, title: str) -> str:
             column += cell_len(text)
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
+            '<svg xmlns="http://www.w3.org/2000/svg"',
+            f'width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
             f"<title>{escape(title)}</title>",
             f'<rect width="100%" height="100%" rx="8" fill="{app.current_theme.background}"/>',
             f'<g shape-rendering="crispEdges">{"".join(backs)}</g>',

@@ -183,7 +183,7 @@ def _exchange(step: Exchanged, origins: Sequence["Origin"]) -> Iterator[Section]
 
 def _call(call: Call, origins: Sequence["Origin"]) -> Iterator[Section]:
     tool = call.tool
-    yield from argument_sections(call.arguments, tool)
+    yield from argument_sections(call.arguments, tool, origins)
     yield from origin_sections(origins)
     result = call.result
     if result is not None:

@@ -2,20 +2,23 @@
 
 import json
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from tracer.analysis.detail_text import Section, Writer, json_section, text_section
 from tracer.model import Json, Tool
 from tracer.text import one_line
 
+if TYPE_CHECKING:
+    from tracer.analysis.provenance import Origin
+
 _LONGEST_INLINE = 200
 _LIMITS = ("format", "pattern", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "default")
 
 
-def argument_sections(arguments: Any, tool: Tool | None) -> Iterator[Section]:
+def argument_sections(arguments: Any, tool: Tool | None, origins: Sequence["Origin"]) -> Iterator[Section]:
     if isinstance(arguments, dict):
-        yield from _named_arguments(arguments, tool.input_schema if tool else None)
+        yield from _named_arguments(arguments, tool.input_schema if tool else None, origins)
     elif isinstance(arguments, str):
         yield Section("Arguments · not JSON", arguments, tone="warning")
     else:
@@ -30,7 +33,7 @@ def tool_section(tool: Tool) -> Section:
     return writer.section(f"Tool · {tool.name}")
 
 
-def _named_arguments(arguments: Json, schema: Json | None) -> Iterator[Section]:
+def _named_arguments(arguments: Json, schema: Json | None, origins: Sequence["Origin"]) -> Iterator[Section]:
     properties, required = _fields(schema)
     writer, long = Writer(), []
     for name, value in arguments.items():
@@ -44,6 +47,7 @@ def _named_arguments(arguments: Json, schema: Json | None) -> Iterator[Section]:
             )
         else:
             writer.add(json.dumps(value, ensure_ascii=False), "value")
+            _mark_source(writer, [origin for origin in origins if origin.identifier and origin.path == name])
         if name in properties:
             writer.line(f"  {_expectation(properties[name], name in required)}", "quiet")
         elif properties:
@@ -54,6 +58,13 @@ def _named_arguments(arguments: Json, schema: Json | None) -> Iterator[Section]:
             writer.line(f"  {_expectation(properties.get(name), True)}", "quiet")
     yield (writer if arguments or required else writer.add("(none)", "quiet")).section("Arguments")
     yield from long
+
+
+def _mark_source(writer: Writer, origins: list["Origin"]) -> None:
+    if any(origin.invented for origin in origins):
+        writer.add("  ← invented", "error")
+    elif len(origins) == 1 and origins[0].step is not None and origins[0].kind != "unknown":
+        writer.add("  ← ", "quiet").add(f"step {origins[0].step}", "source", origins[0].step)
 
 
 def _language(name: str, arguments: Json) -> str | None:

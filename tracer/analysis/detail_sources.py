@@ -42,7 +42,10 @@ def origin_sections(origins: Sequence["Origin"]) -> Iterator[Section]:
         writer.line(one_line(origin.value, 60), "error" if origin.invented else "value").add("  ")
         if origin.invented:
             writer.add("invented: ", "error")
-        writer.add(origin.describe().partition("; nearest: ")[0], "quiet")
+        nowhere = origin.kind == "nowhere"
+        writer.add(
+            "the model was never given it" if nowhere else origin.describe().partition("; nearest: ")[0], "quiet"
+        )
         if origin.step is not None:
             writer.add(" · ", "quiet").add(f"step {origin.step}", "source", origin.step)
         for near in origin.nearest:

@@ -16,11 +16,23 @@ Listed = dict[str, Any]
 """A row of the `runs` view."""
 
 
+class _FileRuns(Database):
+    def __init__(self, path: Path, file: Path) -> None:
+        from tracer.store.writer import pack
+
+        super().__init__(path)
+        self._memory = Store(None)
+        self._memory.write(pack(run, self.settings.key) for run in self.load_all(file))
+
+    @property
+    def store(self) -> Store:
+        return self._memory
+
+
 class Library:
     def __init__(self, path: Path, file: Path | None = None) -> None:
-        self.database = Database(path)
+        self.database = Database(path) if file is None else _FileRuns(path, file)
         self.file = file
-        self._memory = None if file is None else self._read(file)
 
     @classmethod
     def open(cls, path: Path, reference: str | None) -> "tuple[Library, str | None]":
@@ -37,7 +49,7 @@ class Library:
 
     @property
     def store(self) -> Store:
-        return self._memory or self.database.store
+        return self.database.store
 
     def version(self) -> tuple[Path | None, int]:
         """Changes when someone else writes, and when the database is first created."""
@@ -60,13 +72,12 @@ class Library:
         listed = self.store.runs(RunFilter(parent=run_id, side=side), descending=False)
         return [self.store.load(child["id"]) for child in listed]
 
-    def family(self, run_id: str) -> list[Run]:
-        """All runs below this one."""
-        return [each for child in self.children(run_id) for each in (child, *self.family(child.id))]
+    def descendants(self, run_id: str) -> list[Run]:
+        return list(self.database.family(run_id)[1:])
 
     def stale(self, run_id: str | None = None) -> list[str]:
         """Runs whose stored findings are not today's rules'."""
-        if self._memory or self.store.path is None:
+        if self.store.path is None:
             return []
         return self.store.stale(self.database.settings.key, RunFilter(id=run_id))
 
@@ -86,10 +97,3 @@ class Library:
         from tracer.guard.operator import Operator
 
         return Operator(self.database.path).pending()
-
-    def _read(self, file: Path) -> Store:
-        from tracer.store.writer import pack
-
-        store = Store(None)
-        store.write(pack(run, "file") for run in self.database.load_all(file))
-        return store

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 from textual.app import App, SuspendNotSupported
 
+from tracer.api.exporting import new_file
 from tracer.errors import TracerError
 from tracer.model import Finding, Run
 from tracer.text import printable
@@ -36,7 +37,7 @@ def export(run: Run, family: list[Run], kind: str) -> str:
     stem = re.sub(r"[^A-Za-z0-9_]+", "-", run.name).strip("-")[:80] or "run"
     paths = (Path(f"{stem}{f'-{number}' * (number > 1)}.{suffix}") for number in count(1))
     path = next(path for path in paths if not path.exists())
-    with path.open("xb") as file:
+    with new_file(path, force=False) as file:
         file.writelines(chunks)
     return f"Wrote {path}."
 

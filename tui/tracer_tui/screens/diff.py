@@ -72,6 +72,7 @@ class DiffScreen(View):
         self._diff, self.rows.empty = found, "Neither run has a step."
         self.rows.corner = [Piece(found.departure, "quiet")]
         self.rows.place(0, len(found.rows))
+        self.shrink_to(self.rows)
         self.rows.select(found.first or 0)
 
     def _moved(self, index: int) -> None:

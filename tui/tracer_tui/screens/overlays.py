@@ -73,7 +73,7 @@ class Palette(Overlay):
 
     def _narrow(self, typed: str) -> None:
         words = typed.lower().split()
-        named = [each for each in self._keys if all(word in each.description.lower() for word in words)]
+        named = [each for each in self._keys if all(f" {word}" in f" {each.description.lower()}" for word in words)]
         self._found = [*self._commands(typed.strip().lower()), *named]
         self._rows.place(0, len(self._found))
 

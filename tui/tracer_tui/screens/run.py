@@ -52,6 +52,8 @@ class RunScreen(RunPanes):
             yield "Enter", "sub-agent"
         if found := self.detail.leads():
             yield "u", found[self.lead % len(found)].about
+        elif found is None:
+            yield "u", "source"
         if self.run.status == "running" and not self.following:
             yield "F", "follow"
         if any(finding.step != timeline.step for finding in self.faults):
@@ -115,11 +117,15 @@ class RunScreen(RunPanes):
 
     def action_up(self) -> None:
         found = self.detail.leads()
-        if found:
+        if found is None:
+            self.say("Reading the run up to here…")
+            self.detail.sources.insist(self.action_up)
+        elif found:
             lead = found[self.lead % len(found)]
+            self.say("")
             self.action_jump(lead.step, lead.value)
         else:
-            self.say("Still reading the run up to here." if found is None else "Nothing here has an earlier source.")
+            self.say("Nothing here has an earlier source.")
 
     def action_down(self) -> None:
         if self._trail:
@@ -219,12 +225,12 @@ class RunScreen(RunPanes):
 
         later = [each for each in self.faults if each.step >= self.timeline.step]
         chosen = self.finding if self.finding and self.finding.is_fault else next(iter(later or self.faults), None)
-        self._write(lambda: write_test(self.run, self.library.family(self.run.id), chosen))
+        self._write(lambda: write_test(self.run, self.library.descendants(self.run.id), chosen))
 
     def action_export(self, kind: str) -> None:
         from tracer_tui.outputs import export
 
-        self._write(lambda: export(self.run, self.library.family(self.run.id), kind))
+        self._write(lambda: export(self.run, self.library.descendants(self.run.id), kind))
 
     def action_dismiss_finding(self) -> None:
         if (finding := self.finding) is None:

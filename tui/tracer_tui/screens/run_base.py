@@ -28,7 +28,7 @@ class RunPanes(View):
         super().__init__(library)
         self.run = library.store.load(run_id)
         self.timeline = Timeline(self.run, self.go)
-        self.detail = Inspector(self.timeline, self.key_bar.refresh)
+        self.detail = Inspector(self.timeline, self._traced)
         self.finding_rows = Rows("Findings", self._finding_lines, self._finding_chosen, id="findings")
         self.panes = [self.timeline, self.finding_rows, self.detail]
         self.following = self.run.status == "running" and step is None
@@ -75,8 +75,9 @@ class RunPanes(View):
 
     def reload(self) -> None:
         if self.library.store.step_count(self.run.id) is None:
-            self.following = False
-            self.say("This run is no longer in the database.", "warning")
+            if self.app.screen is self and len(self.app.screen_stack) > 1:
+                self.app.pop_screen()
+            self.tracer.view.say(f"The run {self.run.name} is no longer in the database.", "warning")
             return
         self.update(self.library.store.load(self.run.id))
 
@@ -106,9 +107,9 @@ class RunPanes(View):
         roomy = width >= _ROOM_FOR_FINDINGS[0] and height >= _ROOM_FOR_FINDINGS[1]
         rows = self.finding_rows
         rows.display = rows.active or (roomy and bool(rows.count))
-        rows.styles.height = 1 + min(rows.count or 1, _FINDINGS_SHOWN) if roomy else "1fr"
+        rows.styles.height = 2 + min(rows.count or 1, _FINDINGS_SHOWN) if roomy else "1fr"
         self.timeline.display = roomy or not rows.active
-        self.query_one("#side").display = not self.zoomed
+        self.side.display = not self.zoomed
 
     def activate(self, chosen: Pane) -> None:
         super().activate(chosen)
@@ -172,6 +173,10 @@ class RunPanes(View):
                 self.checking = True
                 self.top.refresh()
                 self.later("check", lambda: self.library.recheck(self.run.id), checked)
+
+    def _traced(self) -> None:
+        self.detail.renew()
+        self.key_bar.refresh()
 
     def _finding_chosen(self, index: int) -> None:
         self.go(self.run.findings[index].step)

@@ -20,7 +20,6 @@ from tracer_tui.screens.view import Hint, View
 from tracer_tui.widgets.pane import Rows
 
 _PAGE = 100
-_LEAST_HEIGHT = 8
 
 
 class RunList(View):
@@ -179,9 +178,8 @@ class RunList(View):
 
     def _share_room(self) -> None:
         """With nothing to list, the whole screen says how to begin."""
-        side = self.query_one("#side")
-        side.display = bool(self.rows.count or self.narrowed)
-        side.styles.max_height = max(self.rows.count + self.rows.head_lines + 1, _LEAST_HEIGHT)
+        self.side.display = bool(self.rows.count or self.narrowed)
+        self.shrink_to(self.rows)
         self.key_bar.refresh()
 
     def _at(self, index: int) -> Listed | None:

@@ -58,6 +58,7 @@ class SearchScreen(View):
         self.detail.show(tuple)
         self.rows.place(0, len(hits))
         self.rows.select(0)
+        self.shrink_to(self.rows)
         self.top.refresh()
 
     def _moved(self, index: int) -> None:

@@ -18,13 +18,14 @@ from tracer_tui.keys import GENERAL, MOVING, Keys, bindings
 from tracer_tui.library import Library
 from tracer_tui.line import Line, Piece, width_of
 from tracer_tui.widgets.page import Page
-from tracer_tui.widgets.pane import Band, Pane
+from tracer_tui.widgets.pane import Band, Pane, Rows
 
 if TYPE_CHECKING:
     from tracer_tui.app import TracerApp
 
 T = TypeVar("T")
 _MESSAGE_LINES = 4
+_LEAST_LIST_HEIGHT = 8
 Hint = tuple[str, str]
 """A key as help spells it, and a word for what it does."""
 
@@ -54,6 +55,14 @@ class View(Screen[None], inherit_bindings=False):
     @property
     def pane(self) -> Pane:
         return next((pane for pane in self.panes if pane.active), self.panes[0])
+
+    @property
+    def side(self) -> Widget:
+        return self.query_one("#side")
+
+    def shrink_to(self, rows: Rows) -> None:
+        """A short list leaves its room to the detail below it."""
+        self.side.styles.max_height = max(rows.count + rows.head_lines + 1, _LEAST_LIST_HEIGHT)
 
     def banner(self, width: int) -> list[tuple[Line, Line]]:
         raise NotImplementedError

@@ -1,41 +1,35 @@
 """The detail pane of a run: one step, seen in one of five ways."""
 
-import asyncio
 import re
 from collections.abc import Callable, Iterable
 from itertools import chain
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from tracer.analysis.detail import Section, detail, heading, raw, tool_sections
 from tracer.analysis.detail_sources import Lead, leads
 from tracer.analysis.timeline import attempts_section
 from tracer.errors import TracerError
-from tracer.model import Call, Step, Turn
+from tracer.model import Call, Step
 from tracer_tui.background import in_thread
 from tracer_tui.line import Line, Piece, width_of
+from tracer_tui.sources import Sources
 from tracer_tui.widgets.page import Page
 from tracer_tui.widgets.timeline import Timeline
 
 if TYPE_CHECKING:
     from tracer.analysis.detail_context import Contexts
-    from tracer.analysis.provenance import Origin, Provenance
-    from tracer_tui.app import TracerApp
 
 TABS = ("Step", "Context", "Changes", "Tools", "Raw")
-# How much may be read between a key and its frame. Whatever is more is read behind the screen.
-_STEPS_AT_ONCE = 150
-_TOKENS_AT_ONCE = 40_000
-_STEPS_IN_A_SLICE = 25
+_STEPS_AT_ONCE = 1000
+"""A longer chain of requests is read behind the screen."""
 
 
 class Inspector(Page):
     def __init__(self, timeline: Timeline, traced: Callable[[], object]) -> None:
         super().__init__("Step", "detail")
-        self._timeline, self._on_traced = timeline, traced
+        self._timeline = timeline
+        self.sources = Sources(timeline, traced)
         self.tab = TABS[0]
-        self._provenance: Provenance | None = None
-        self._fed = 0
-        self._origins: tuple[int, list[Origin]] = (-1, [])
         self._contexts: Contexts | None = None
         self._chained = 0
 
@@ -50,8 +44,9 @@ class Inspector(Page):
         """`None` while the run is still being read up to this step."""
         if not self._timeline.count:
             return []
-        origins = self._traced()
-        return None if origins is None else leads(self.step, origins, self._timeline.findings.get(self.step.index, ()))
+        step = self.step
+        origins = self.sources.origins(step)
+        return None if origins is None else leads(step, origins, self._timeline.findings.get(step.index, ()))
 
     def head(self, width: int) -> list[Line]:
         self.heading = []
@@ -81,7 +76,7 @@ class Inspector(Page):
         if self.tab == "Tools":
             return chain([Section("", f"The tools in force at turn {exchange.turn}.")], tool_sections(exchange.setup))
         contexts = self._contexts = self._contexts or Contexts()
-        if exchange.index - self._chained > 10 * _STEPS_AT_ONCE:
+        if exchange.index - self._chained > _STEPS_AT_ONCE:
             self.run_worker(
                 self._chain(lambda: contexts.places(run, exchange.index), exchange.index),
                 "chain",
@@ -98,7 +93,7 @@ class Inspector(Page):
         fold = timeline.outline.fold(step.index)
         if fold:  # the attempts below are its evidence
             findings = [each.model_copy(update={"evidence": []}) if each is fold.finding else each for each in findings]
-        sections = detail(timeline.run, step, findings=findings, origins=self._traced() or ())
+        sections = detail(timeline.run, step, findings=findings, origins=self.sources.origins(step) or ())
         after_faults = sum(finding.is_fault for finding in findings)
         if fold and fold.finding.step == step.index:
             sections.insert(after_faults, attempts_section(timeline.run, fold))
@@ -107,42 +102,6 @@ class Inspector(Page):
             text = f"{child.name}: {child.status}, turns: {child.turn_count}, findings: {faults}. Enter goes into it."
             sections.insert(after_faults, Section("Sub-agent", text))
         return sections
-
-    def _traced(self) -> "list[Origin] | None":
-        step = self.step
-        if not (isinstance(step, Call) or (isinstance(step, Turn) and step.text)):
-            return []
-        if self._origins[0] != step.index:
-            stop = step.index + 1
-            unread = self._timeline.run.steps.rows(self._fed, min(stop, self._fed + _STEPS_AT_ONCE))
-            if stop - self._fed > _STEPS_AT_ONCE or sum(row.tokens for row in unread) > _TOKENS_AT_ONCE:
-                if not any(worker.group == "trace" and not worker.is_finished for worker in self.workers):
-                    self.run_worker(self._trace, group="trace")  # type: ignore[arg-type]
-                return None
-            self._origins = step.index, self._feed(stop).origins(step)
-        return self._origins[1]
-
-    def _feed(self, stop: int) -> "Provenance":
-        from tracer.analysis.provenance import Provenance
-
-        self._provenance = self._provenance or Provenance()
-        for step in self._timeline.run.steps[self._fed : stop]:
-            self._provenance.feed(step)
-        self._fed = max(self._fed, stop)
-        return self._provenance
-
-    async def _trace(self) -> None:
-        """In slices between keys, so that stepping stays as quick as on a short run."""
-        try:
-            while self._fed <= self._timeline.step:
-                busy = cast("TracerApp", self.app).busy
-                if not busy:
-                    self._feed(min(self._fed + _STEPS_IN_A_SLICE, self._timeline.step + 1))
-                await asyncio.sleep(0.05 if busy else 0)
-        except TracerError:  # the run was deleted, which the next poll reports
-            return
-        self.renew()
-        self._on_traced()
 
     async def _chain(self, read: Callable[[], object], index: int) -> None:
         try:

@@ -10,6 +10,7 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
+from tracer.errors import TracerError
 from tracer_tui.line import Line, Piece, fit, inked
 from tracer_tui.theme import style
 
@@ -31,7 +32,10 @@ class Canvas(Widget):
         raise NotImplementedError
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self.drawn = self.frame(*self.size)
+        try:
+            self.drawn = self.frame(*self.size)
+        except TracerError as error:  # a run can be deleted between two polls
+            self.drawn = [fit([Piece(str(error), "warning")], self.size.width)]
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
@@ -134,7 +138,8 @@ class Pane(Canvas):
         self.scroll_by(-_WHEEL_LINES)
 
     async def clicked(self, x: int, y: int, count: int) -> None:
-        self.post_message(self.Touched(self))
+        if not self.active:
+            self.post_message(self.Touched(self))
         y -= self.head_lines
         if y >= 0 and x == self.size.width - 1:
             self.scroll_by(y * (self.total() - self.room) // max(1, self.room - 1) - self.top)
