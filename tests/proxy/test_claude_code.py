@@ -86,22 +86,22 @@ def test_one_run_a_conversation_with_sub_agents_and_side_requests_as_its_childre
     assert [finding for run in runs for finding in run.findings if finding.is_fault] == []
 
 
-def polling_then_inventing():
+def polling_then_looping():
     def poll(visit):
         output = re.search(r"written to: (\S+\.output)", visit.body.decode())[1]
         visit.answer(use("Read", file_path=output))
 
     background = use("Bash", command="until [ -e stop ]; do sleep 0.05; done; echo ORD-48213", run_in_background=True)
-    later = [[use("Bash", command="touch stop; echo ORD-48213")], [use("Bash", command="echo refund ORD-48231")]]
+    later = [[use("Bash", command="touch stop")], *([use("Bash", command="cat refunds.csv")] for _ in range(4))]
     with upstream([*answers([background]), *[poll] * 5, *answers(*later, *[[say("Over.")]] * 3)]) as model:
         converse(model, "Wait for the order id, then refund it.")
 
 
 def test_a_planted_fault_is_flagged_and_polling_is_not():
-    in_own_network(polling_then_inventing)
+    in_own_network(polling_then_looping)
     [run] = stored_runs()
-    assert [call.name for call in run.calls] == ["Bash", *["Read"] * 5, "Bash", "Bash"]
-    assert [(f.rule, f.value) for f in run.findings if f.is_fault] == [("invented-id", "ORD-48231")]
+    assert [call.name for call in run.calls] == ["Bash", *["Read"] * 5, *["Bash"] * 5]
+    assert [(f.rule, f.calls) for f in run.findings if f.is_fault] == [("retry-loop", [c.id for c in run.calls[-4:]])]
 
 
 def with_and_without_recording():

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -149,3 +150,14 @@ def test_a_failed_response_keeps_its_usage():
         "Oops",
         10,
     )
+
+
+@given(st.lists(st.sampled_from([b"data", b"data:", b"event:", b":", b" ", b"\n", b"\r", b"{}", b"\xff", b"\xc2\x85"])))
+def test_events_are_split_as_the_sdks_http_library_splits_them(pieces):
+    body = b"".join(pieces)
+    response = httpx2.Response(200, headers=STREAM, content=body + b"\n\n\n", request=httpx2.Request("POST", "/"))
+    assert [raw for raw, _ in read_events(body) if raw] == [e.data for e in httpx2.EventSource(response) if e.data]
+
+
+def test_half_of_a_surrogate_pair_is_still_an_event():
+    assert [event for _, event in read_events(b'data: {"text": "\\ud83d"}')] == [{"text": "\ud83d"}]
