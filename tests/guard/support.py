@@ -87,7 +87,10 @@ class Model(Server):
         fields = turn if isinstance(turn, dict) else {"content": turn}
         calls = any(block["type"] == "tool_use" for block in fields["content"])
         defaults = {"id": f"msg_{len(self.requests)}", "model": body["model"]}
-        defaults |= {"usage": Usage(input_tokens=100, output_tokens=10), "stop_reason": "tool_use" if calls else "end_turn"}
+        defaults |= {
+            "usage": Usage(input_tokens=100, output_tokens=10),
+            "stop_reason": "tool_use" if calls else "end_turn",
+        }
         answer = Answer(api.write_reply(Reply(**{**defaults, **fields})))
         response = api.write_response(answer, stream=bool(body.get("stream")))
         if self.compress:

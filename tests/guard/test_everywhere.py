@@ -183,5 +183,7 @@ def test_phases(db, stream):
     assert [each.decision.rule for each in tracer.what_if(run, rules)] == ["tier", "phases"]
     case = Case("phases", rules, turns, 1, {"extra_headers": {"x-tracer-phase": "triage"}})
     with Model(*turns) as model:
-        assert until_stopped(in_proxy(db, case, ANTHROPIC, model, shop, stream).decisions) == until_stopped(run.decisions)
+        assert until_stopped(in_proxy(db, case, ANTHROPIC, model, shop, stream).decisions) == until_stopped(
+            run.decisions
+        )
     assert shop.ran == [("lookup_order", "ORD-1001")] * 2

@@ -30,11 +30,12 @@ class Recording:
 
     def __init__(
         self,
-        name: str | None,
-        tags: Mapping[str, object] | None,
-        db: PathLike | None,
+        name: str | None = None,
+        tags: Mapping[str, object] | None = None,
+        db: PathLike | None = None,
         policy: "PolicySource | None" = None,
         ask: "Ask | None" = None,
+        source: str = "python",
     ) -> None:
         self._policy: Policy | None = None
         if policy is not None:
@@ -42,7 +43,7 @@ class Recording:
 
             self._policy = policies.Policy.load(policy)
         self._database = Database(db)
-        labels = Labels("python", name, {key: str(value) for key, value in (tags or {}).items()})
+        labels = Labels(source, name, {key: str(value) for key, value in (tags or {}).items()})
         self._recorder = Recorder(self._database.path, labels)
         self._watcher = Watcher(self._submit)
         self._ask = ask

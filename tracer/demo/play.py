@@ -1,12 +1,15 @@
-"""Recording the scenarios: the real agents and SDK, through the real proxy, against the scripted model."""
+"""Recording the scenarios: real agents and a real SDK, in the proxy or the guarded loop, with a scripted model."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import anthropic
 import httpx2
 
-from tracer.demo.scenarios import SCENARIOS, Scenario
+from tracer.api.recording import Recording
+from tracer.demo.scenarios import GUARDED, SCENARIOS, Scenario
 from tracer.demo.scripted import Script, say, scripted_model
 from tracer.errors import TracerError
 from tracer.model import Json, blocks_of, text_of
@@ -18,6 +21,7 @@ from tracer.record.recorder import Recorder
 from tracer.record.tracker import Labels
 
 SOURCE = "demo"
+_TAGS = {"model": "scripted"}
 
 
 def script_for(scenarios: Iterable[Scenario] = SCENARIOS) -> Script:
@@ -49,18 +53,28 @@ def client_for(url: str, name: str | None = None) -> anthropic.Anthropic:
     )
 
 
-def record_all(path: Path) -> list[str]:
-    """Record every scenario into a database, and give the runs' ids."""
-    recorder = Recorder(path, Labels(SOURCE, tags={"model": "scripted"}))
+def record_all(path: Path, scenarios: Iterable[Scenario] = SCENARIOS) -> list[str]:
+    """Record scenarios into a database, and give the runs' ids."""
+    recorder = Recorder(path, Labels(SOURCE, tags=_TAGS))
+    recordings: list[Recording] = []
+
+    def recording(name: str, **options: Any) -> Recording:
+        recordings.append(Recording(name, _TAGS, path, source=SOURCE, **options))
+        return recordings[-1]
+
     try:
         with scripted_model(script_for()) as model:
             mounts = Mounts.choose(model.url)
             with Server(recorded(mounts, recorder), mounts=mounts) as proxy:
-                for scenario in SCENARIOS:
-                    with client_for(proxy.url, scenario.name) as client:
-                        scenario.agent(client)
+                for scenario in scenarios:
+                    if scenario in GUARDED:
+                        with client_for(model.url) as client:
+                            scenario.agent(client, recording=partial(recording, scenario.name))
+                    else:
+                        with client_for(proxy.url, scenario.name) as client:
+                            scenario.agent(client)
     finally:
         recorder.close()
     for problem in recorder.problems.values():
         raise TracerError(problem)
-    return list(recorder.run_ids)
+    return [*(each.run.id for each in recordings), *recorder.run_ids]

@@ -66,7 +66,7 @@ class Breakpoints:
     def hit(self, call: Call | None, *, first: bool) -> Decision | None:
         """A breakpoint on a turn stops at the first of its calls or, if it makes none, at its words."""
         breaks = self._breaks
-        for finding in self._findings.about(call):
+        for finding in self._findings.worth_a_stop(call, first=first):
             return _stop(f"{finding.rule}: {finding.message}", *(each.text for each in finding.evidence))
         if first and self._failures:
             errors = (f"{each.name} in turn {each.turn}: {one_line(each.text, 300)}" for each in self._failures)

@@ -3,6 +3,7 @@
 import logging
 import select
 import sys
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -25,6 +26,7 @@ Ask = Callable[[Pending], Any]
 LOOP_DEFAULTS = {"tiers": {"irreversible": "allow"}, "limits": {"turns": 100, "result_tokens": 10_000}}
 """What the guarded loop keeps to in a recording that has no policy."""
 
+_terminal = threading.Lock()
 looping = ContextVar("looping", default=False)
 latest: ContextVar[Opened | None] = ContextVar("latest", default=None)
 """The last request that this thread or task sent."""
@@ -137,11 +139,12 @@ class Checkpoint:
 
 
 def _ask_at_the_terminal(pending: Pending) -> bool:
-    print(f"\ntracer: {pending.describe()}\nAllow it? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.platform != "win32":
-        import termios
+    with _terminal:
+        if sys.platform != "win32":
+            import termios
 
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
-        if not select.select([sys.stdin], [], [], ASK_SECONDS)[0]:
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
+        print(f"\ntracer: {pending.describe()}\nAllow it? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.platform != "win32" and not select.select([sys.stdin], [], [], ASK_SECONDS)[0]:
             raise TimeoutError(f"no answer in {ASK_SECONDS} seconds")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+        return sys.stdin.readline().strip().lower() in ("y", "yes")

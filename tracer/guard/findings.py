@@ -1,6 +1,6 @@
 """Which of the rules' findings bear on the turn that is being judged."""
 
-from typing import cast
+from collections.abc import Sequence
 
 from tracer.model import Call, Finding, Step, Turn
 from tracer.rules import Checker, Settings
@@ -9,18 +9,19 @@ from tracer.rules import Checker, Settings
 class Findings:
     def __init__(self, settings: Settings) -> None:
         self._checker = Checker(settings)
-        self._tools: dict[str, str] = {}
-        self._turn: Turn | None = None
+        self._steps: Sequence[Step] = ()
+        self._turn_step = 0
         self._own_ids: set[str] = set()
+        self._known: set[str] = set()
         self._current: dict[str, Finding] = {}
         self._next: dict[str, Finding] = {}
         self._crashes: list[Finding] = []
 
     def feed(self, step: Step) -> None:
+        self._steps = step.siblings
         if isinstance(step, Turn):
-            self._turn, self._current, self._next, self._own_ids = step, self._next, {}, set()
+            self._turn_step, self._current, self._next, self._own_ids = step.index, self._next, {}, set()
         elif isinstance(step, Call):
-            self._tools[step.id] = step.name
             self._own_ids.add(step.id)
         news = {finding.key for finding in self._checker.feed(step)}
         is_answer = step.kind in ("turn", "call") and not step.context
@@ -30,17 +31,26 @@ class Findings:
                 self._next.pop(key, None)
             elif finding.rule == "rule-crash":
                 self._crashes.append(finding)
-            elif key in news or (isinstance(step, Call) and finding.calls[-1:] == [step.id]):
-                (self._current if is_answer else self._next)[key] = finding
+            elif is_answer and (key in news or (isinstance(step, Call) and finding.calls[-1:] == [step.id])):
+                self._current[key] = finding
+            elif key in news and not (key in self._known and self._steps[finding.step].kind == "call"):
+                self._next[key] = finding
+            self._known.add(key)
 
-    def about(self, call: Call | None) -> list[Finding]:
-        """Without a call, those about the turn's words."""
-        return self._crashes + [each for each in self._current.values() if self._bears_on(each, call)]
+    def against(self, call: Call | None) -> list[Finding]:
+        """Those that count against a call or, without one, against the turn's words."""
+        return self._crashes + [each for each in self._current.values() if self._is_against(each, call)]
 
-    def _bears_on(self, finding: Finding, call: Call | None) -> bool:
+    def worth_a_stop(self, call: Call | None, *, first: bool) -> list[Finding]:
+        """For a breakpoint. What was found in results stops the turn that follows, whatever that does."""
+        late = [each for each in self._current.values() if self._own_ids.isdisjoint(each.calls)] if first else []
+        return self.against(call) or late
+
+    def _is_against(self, finding: Finding, call: Call | None) -> bool:
         if call is None:
-            return finding.step == cast(Turn, self._turn).index
+            return finding.step == self._turn_step
         if not self._own_ids.isdisjoint(finding.calls):
             return call.id in finding.calls
-        # Found in results, so too late for the calls that it names. A pattern of calls stops its tools from going on.
-        return len(finding.calls) < 2 or any(self._tools.get(each) == call.name for each in finding.calls)
+        # It came with a result. If it blames a call, that is too late to stop, but the same call again is not.
+        blamed = self._steps[finding.step]
+        return not isinstance(blamed, Call) or (blamed.name, blamed.arguments) == (call.name, call.arguments)

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from tracer.model import Call, Decision, Json, Run, Setup, Step
 from tracer.record.secrets import Masker
 
 _MOST_PROBLEMS = 3
+_STANCES = {"allow": ".", "ask": ", which needs approval.", "deny": ", which is denied."}
 
 
 class Judge:
@@ -89,13 +91,13 @@ class Judge:
             return
         tool = self.policy.tool(call.name)
         stance, why = self.policy.stance(call.name)
-        yield Decision(verdict=stance, rule="tier", reason=f"{why}, which is set to {stance}.")
-        for earlier in tool.after:
-            yield self._after(call, earlier)
+        yield Decision(verdict=stance, rule="tier", reason=why + _STANCES[stance])
         for name in tool.ids:
             yield from self._each("ids", name, arguments, self._id)
+        for earlier in tool.after:
+            yield self._after(call, earlier)
         for name, folder in tool.paths.items():
-            yield from self._each("paths", name, arguments, lambda name, value: self._path(name, value, folder))  # noqa: B023
+            yield from self._each("paths", name, arguments, partial(self._path, folder))
         yield from self._rules(call)
 
     def _offer(self, call: Call, arguments: Any) -> Decision | None:
@@ -147,7 +149,7 @@ class Judge:
         decision.evidence = [origin.describe()]
         return decision
 
-    def _path(self, name: str, value: str, folder: Path) -> Decision:
+    def _path(self, folder: Path, name: str, value: str) -> Decision:
         if MASK in value or "://" in value:
             return deny(f"The {name} {value} is not a plain path.", rule="paths")
         # A tool may expand the path, or tidy its `..` away before the links in it are followed.
@@ -163,7 +165,7 @@ class Judge:
         return deny(reason + unseen, rule=rule)
 
     def _rules(self, call: Call | None) -> Iterator[Decision]:
-        for finding in self._findings.about(call):
+        for finding in self._findings.against(call):
             verdict = self.policy.rules.get(finding.rule, "deny")  # a rule's crash is the only other finding
             evidence = [each.text for each in finding.evidence]
             yield Decision(verdict=verdict, rule=finding.rule, reason=finding.message, evidence=evidence, by=BY_POLICY)

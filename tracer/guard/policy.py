@@ -175,8 +175,8 @@ class Policy(_Table):
         """What the tiers say of a tool, and why."""
         stances: dict[str, Stance] = vars(self.tiers)
         if tier := self.tool(name).tier:
-            return stances[tier], f"{name} is in the tier {tier}"
-        return max(stances.values(), key=STRICTNESS.index), f"the policy gives {name} no tier, so the strictest applies"
+            return stances[tier], f"{name} has the tier {tier}"
+        return max(stances.values(), key=STRICTNESS.index), f"{name} is not given a tier, so it has the strictest"
 
 
 PolicySource = Policy | Mapping[str, Any] | str | os.PathLike[str]

@@ -100,7 +100,7 @@ class Guarded:
         if isinstance(step, Attempt) and step.failure == "stream_error" and hold.streaming:
             return error_event(api, api.write_error(step.error_type or "api_error", step.error))
         if not isinstance(step, Turn):
-            raise self._unreadable(opened, f"The model's answer cannot be read ({step.summary()}).")
+            raise self._unreadable(opened, f"The model's answer cannot be read ({getattr(step, 'failure', '')}).")
         is_stream = not body.lstrip().startswith(b"{")
         started = calls_started(api, body) if is_stream else 0
         others = [each for block in step.content if block.get("type") == "choice" for each in block["content"]]

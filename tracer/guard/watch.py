@@ -208,7 +208,7 @@ class Guard:
             self._tracker.time_call(call_id, duration_ms, traceback)
 
     def mark_cut_short(self, watched: Watched, decision: Decision) -> None:
-        notice = Notice(reason="cap", text=f"Stopped by {decision.rule}: {decision.reason}", at=time.time())
+        notice = Notice(reason="cap", text=f"{decision.reason} ({decision.rule})", at=time.time())
         self.recorder.later(lambda theirs: theirs.notice(notice, filter(None, [_still_open(theirs, watched)])))
 
     def _record_unsent(self, watched: Watched, exchange: Exchange) -> None:
