@@ -68,7 +68,8 @@ CREATE VIRTUAL TABLE search_words USING fts5(text, content='', columnsize=0);
 CREATE TABLE search_progress (run INTEGER PRIMARY KEY, steps INTEGER NOT NULL);
 """
 
-_STEPS_OF_RUN = f"""run_rows r JOIN step_rows s
+# NOT INDEXED keeps SQLite from building an index on `kind` of its own, and scanning all of it for each run.
+_STEPS_OF_RUN = f"""run_rows r JOIN step_rows s NOT INDEXED
     ON s.place BETWEEN r.number << {SHIFT} AND (r.number << {SHIFT}) + {LAST_PLACE}"""
 
 
