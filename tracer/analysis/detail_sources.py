@@ -28,7 +28,8 @@ def leads(step: Step, origins: Sequence["Origin"], findings: Iterable[Finding] =
     for origin in _telling(origins):
         found += [Lead(near.step, near.value, f"nearest: {one_line(near.value, 24)}") for near in origin.nearest]
         if origin.step is not None:
-            found.append(Lead(origin.step, origin.found or origin.value, f"source of {one_line(origin.value, 24)}"))
+            about = f"{'first sight' if origin.unsourced else 'source'} of {one_line(origin.value, 24)}"
+            found.append(Lead(origin.step, origin.found or origin.value, about))
     if isinstance(step, Result | Decision) and step.call_step is not None:
         found.append(Lead(step.call_step, None, "its call"))
     seen = {step.index, *(lead.step for lead in found)}

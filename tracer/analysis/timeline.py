@@ -25,6 +25,7 @@ LEGEND = {
 _GLYPHS = {"setup": "≡", "message": "»", "attempt": "✗", "turn": "◆", "call": "→", "result": "←", "notice": "!"}
 _VERDICT_GLYPHS = {"allow": "✓", "deny": "⊘", "ask": "?", "modify": "±"}
 _ATTEMPTS_SHOWN = 50
+_STEPS_IN_AN_ATTEMPT = 5
 
 
 def glyph(row: Row) -> str:
@@ -53,6 +54,11 @@ class Fold(NamedTuple):
     first: int
     last: int
     finding: Finding
+
+    @property
+    def is_loose(self) -> bool:
+        """So much else happened between the attempts that folding them would hide the run."""
+        return self.last - self.first > _STEPS_IN_AN_ATTEMPT * (len(self.finding.calls) - 1)
 
 
 def folds(findings: Iterable[Finding]) -> list[Fold]:

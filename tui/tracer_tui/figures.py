@@ -39,6 +39,12 @@ def totals(run: Run) -> Line:
     return joined(Piece(part, "quiet") for part in parts)
 
 
+def run_name(name: str, width: int) -> str:
+    """Cut in the middle, since names of a series differ at their end."""
+    kept = max(width, 2) // 3
+    return name if len(name) <= width else f"{name[: max(0, width - kept - 1)]}…{name[len(name) - kept :]}"
+
+
 def short(count: int) -> str:
     """At most five characters."""
     if count < 10_000:

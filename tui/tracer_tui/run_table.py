@@ -8,7 +8,7 @@ from tracer.errors import TracerError
 from tracer.model import Usage
 from tracer.store import RunFilter
 from tracer.text import dollars, number
-from tracer_tui.figures import STATUS_INKS, short, when
+from tracer_tui.figures import STATUS_INKS, run_name, short, when
 from tracer_tui.library import Listed
 from tracer_tui.line import GAP, Line, Piece, cell, fit, joined, width_of
 
@@ -87,7 +87,7 @@ class Table:
     def row(self, run: Listed, faults: list[tuple[str, str]], marked: bool) -> Line:
         ink = STATUS_INKS[run["status"]]
         lead = Piece("A ", "strong accent") if marked else Piece(f"{STATUS_GLYPHS[run['status']]} ", ink)
-        line = [lead, *cell(("↳ " if run["parent"] else "") + run["name"], self._name), GAP]
+        line = [lead, *cell(run_name(("↳ " if run["parent"] else "") + run["name"], self._name), self._name), GAP]
         line += self._faults(run, faults)
         for column in self._columns:
             text = column.text(run)

@@ -1,15 +1,15 @@
 """The context ledger as a chart: a bar for each turn, and the results that cost most to carry."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from textual.app import ComposeResult
 
 from tracer.analysis.ledger import PARTS, Ledger, ResultEntry, TurnEntry, ledger
 from tracer.errors import TracerError
 from tracer.model import Run
-from tracer.text import dollars, number
+from tracer.text import dollars
 from tracer_tui.figures import short
 from tracer_tui.keys import Keys, bindings, both_ways, key
 from tracer_tui.library import Library
@@ -25,8 +25,24 @@ _FILLS = {
     "results": ("█", "warning"),
     "unseen": ("·", "quiet"),
 }
-_TURN_COLUMNS = {"tokens": 7, "window": 7, "cached": 7, "so far": 8}
-_RESULT_COLUMNS = {"step": 6, "tokens": 7, "turns": 6, "carried": 8, "cost": 9}
+Columns = dict[str, Callable[[Any], str]]
+_UNKNOWN = "unknown"
+_COLUMN_WIDTH = 9
+_TURN_COLUMNS: Columns = {
+    "tokens": lambda turn: "~" * turn.estimated + short(turn.total),
+    "window": lambda turn: f"{turn.total / turn.window:.0%}" if turn.window else _UNKNOWN,
+    "cached": lambda turn: (
+        "↯ break" if turn.cache_break else _UNKNOWN if turn.cache_read is None else short(turn.cache_read)
+    ),
+    "so far": lambda turn: dollars(turn.running_cost_usd),
+}
+_RESULT_COLUMNS: Columns = {
+    "step": lambda result: str(result.step),
+    "tokens": lambda result: f"~{short(result.tokens)}",
+    "turns": lambda result: str(result.turns_carried),
+    "carried": lambda result: f"~{short(result.carried_tokens)}",
+    "cost": lambda result: _UNKNOWN if result.cost_usd is None else f"~{dollars(result.cost_usd)}",
+}
 
 
 class LedgerScreen(View):
@@ -51,6 +67,7 @@ class LedgerScreen(View):
         self.panes = [self.turns, self.results]
         self._turns: list[TurnEntry] = []
         self._results: list[ResultEntry] = []
+        self._turn_columns, self._result_columns = _TURN_COLUMNS, _RESULT_COLUMNS
         self._scale = 1
 
     def body(self) -> ComposeResult:
@@ -71,15 +88,19 @@ class LedgerScreen(View):
         if lost := entry.cache_break:
             third = [Piece(f"↯ cache break: {lost.change}; {lost.lost_tokens:,} tokens lost", "warning")]
         else:
-            biggest = (
-                [] if entry.biggest_step is None else self._run.steps.rows(entry.biggest_step, entry.biggest_step + 1)
-            )
-            parts = [f"this turn: {dollars(entry.cost_usd)}", f"written to cache: {number(entry.cache_write)}"]
-            parts = [f"biggest result: {row.label}, step {row.step}" for row in biggest] + parts[
-                : 1 + bool(entry.cache_write)
-            ]
-            third = joined(Piece(part, "quiet") for part in parts)
-        return [(title, [Piece(f"total {dollars(self._run.usage.cost_usd)}", "quiet")]), (legend, []), (third, [])]
+            third = joined(Piece(fact, "quiet") for fact in self._facts(entry))
+        unknown = [name.replace("so far", "cost") for name in _TURN_COLUMNS if name not in self._turn_columns]
+        total = f"unknown: {', '.join(unknown)}" if unknown else f"total {dollars(self._run.usage.cost_usd)}"
+        return [(title, [Piece(total, "quiet")]), (legend, []), (third, [])]
+
+    def _facts(self, entry: TurnEntry) -> Iterator[str]:
+        if entry.biggest_step is not None:
+            for row in self._run.steps.rows(entry.biggest_step, entry.biggest_step + 1):
+                yield f"biggest result: {row.label}, step {row.step}"
+        if entry.cost_usd is not None:
+            yield f"this turn: {dollars(entry.cost_usd)}"
+        if entry.cache_write:
+            yield f"written to cache: {entry.cache_write:,}"
 
     def hints(self) -> Iterable[Hint]:
         breaks = [("]", "cache break")] if any(entry.cache_break for entry in self._turns) else []
@@ -123,6 +144,8 @@ class LedgerScreen(View):
         self._turns = found.turns
         self._results = sorted(found.results, key=lambda entry: (-entry.carried_tokens, -entry.tokens))
         self.turns.empty, self.results.empty = "This run has no turns.", "This run has no results."
+        self._turn_columns = _known(_TURN_COLUMNS, found.turns)
+        self._result_columns = _known(_RESULT_COLUMNS, found.results)
         self.results.place(0, len(self._results))
         peak = max(range(len(found.turns)), key=lambda place: found.turns[place].total, default=0)
         self.turns.place(peak, len(found.turns))
@@ -137,10 +160,10 @@ class LedgerScreen(View):
         self.key_bar.refresh()
 
     def _turn_head(self, width: int) -> Line:
-        return fit(cell("turn", 5, "quiet", right=True), width, _cells(_TURN_COLUMNS, _TURN_COLUMNS))
+        return fit(cell("turn", 5, "quiet", right=True), width, _cells(self._turn_columns))
 
     def _turn_lines(self, start: int, stop: int, width: int) -> list[Line]:
-        room = max(1, width - 8 - sum(each + 1 for each in _TURN_COLUMNS.values()))
+        room = max(1, width - 8 - _COLUMN_WIDTH * len(self._turn_columns))
         lines = []
         for index, entry in enumerate(self._turns[start:stop], start):
             ends = [round(end * room / self._scale) for end in accumulate(getattr(entry, part) for part in PARTS)]
@@ -148,39 +171,25 @@ class LedgerScreen(View):
                 Piece(_FILLS[part][0] * (end - begin), _FILLS[part][1], f"slice({index}, {part!r})")
                 for part, begin, end in zip(PARTS, [0, *ends], ends, strict=False)
             ]
-            figures = [
-                "~" * entry.estimated + short(entry.total),
-                f"{entry.total / entry.window:.0%}" if entry.window else "unknown",
-                "↯ break" if entry.cache_break else "unknown" if entry.cache_read is None else short(entry.cache_read),
-                dollars(entry.running_cost_usd),
-            ]
             left = [*cell(str(entry.turn), 5, right=True), Piece(" "), *(bar if ends[-1] else [Piece("▏", "quiet")])]
-            lines.append(fit(left, width, _cells(figures, _TURN_COLUMNS)))
+            lines.append(fit(left, width, _cells(text(entry) for text in self._turn_columns.values())))
         return lines
 
     def _result_head(self, width: int) -> Line:
-        return fit([Piece("tool", "quiet")], width, _cells(_RESULT_COLUMNS, _RESULT_COLUMNS))
+        return fit([Piece("tool", "quiet")], width, _cells(self._result_columns))
 
     def _result_lines(self, start: int, stop: int, width: int) -> list[Line]:
         lines = []
         for entry in self._results[start:stop]:
-            cost = "unknown" if entry.cost_usd is None else f"~{dollars(entry.cost_usd)}"
-            figures = [
-                str(entry.step),
-                f"~{short(entry.tokens)}",
-                str(entry.turns_carried),
-                f"~{short(entry.carried_tokens)}",
-                cost,
-            ]
             summary = "".join(row.summary for row in self._run.steps.rows(entry.step, entry.step + 1))
-            left = [Piece(entry.name or "unknown", "key"), Piece(f" {summary}", "quiet")]
-            lines.append(fit(left, width, _cells(figures, _RESULT_COLUMNS)))
+            left = [Piece(entry.name or _UNKNOWN, "key"), Piece(f" {summary}", "quiet")]
+            lines.append(fit(left, width, _cells(text(entry) for text in self._result_columns.values())))
         return lines
 
 
-def _cells(texts: Iterable[str], columns: dict[str, int]) -> Line:
-    return [
-        piece
-        for text, width in zip(texts, columns.values(), strict=True)
-        for piece in cell(text, width + 1, "warning" if text.startswith("↯") else "quiet", right=True)
-    ]
+def _known(columns: Columns, entries: Sequence[object]) -> Columns:
+    return {name: text for name, text in columns.items() if any(text(entry) != _UNKNOWN for entry in entries)}
+
+
+def _cells(texts: Iterable[str]) -> Line:
+    return [Piece(text.rjust(_COLUMN_WIDTH), "warning" if text.startswith("↯") else "quiet") for text in texts]

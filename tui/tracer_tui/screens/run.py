@@ -56,7 +56,7 @@ class RunScreen(RunPanes):
             yield "u", "source"
         if self.run.status == "running" and not self.following:
             yield "F", "follow"
-        if any(finding.step != timeline.step for finding in self.faults):
+        if {*timeline.faults[:1], *timeline.faults[-1:]} - {timeline.step}:
             yield "]", "next finding"
         if self.finding and self.finding.is_fault:
             yield "m", "make test"
@@ -94,7 +94,7 @@ class RunScreen(RunPanes):
             self.action_seek(direction, "turn")
 
     def action_finding(self, direction: int) -> None:
-        steps = sorted({finding.step for finding in self.faults})
+        steps = sorted(set(self.timeline.faults))
         if not steps:
             notes = " ! lists its notes." * bool(self.run.findings)
             self.say("The rules are still checking." if self.checking else f"This run has no error or warning.{notes}")
@@ -145,7 +145,7 @@ class RunScreen(RunPanes):
         self.timeline.refresh()
 
     def action_continue(self) -> None:
-        stops = self.timeline.breakpoints | {finding.step for finding in self.faults}
+        stops = self.timeline.breakpoints | set(self.timeline.faults)
         stop = min((step for step in stops if step > self.timeline.step), default=None)
         self.go(len(self.run.steps) - 1 if stop is None else stop)
         if stop is None:

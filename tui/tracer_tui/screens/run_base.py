@@ -120,7 +120,7 @@ class RunPanes(View):
         run = self.run
         state = [GAP, figures.status(run.status), Piece(" · following" * self.following, "accent"), GAP]
         state += [Piece("checking…", "quiet")] if self.checking else figures.finding_counts(run)
-        name = one_line(("↳ " if run.parent else "") + run.name, max(12, width - width_of(state)))
+        name = figures.run_name(("↳ " if run.parent else "") + run.name, max(12, width - width_of(state)))
         first, second = [Piece(name, "strong"), *state], figures.totals(run)
         if self.sub_agents:
             second += [Piece(" · ", "faint"), Piece(plural(len(self.sub_agents), "sub-agent"), "accent", "children")]
@@ -133,6 +133,7 @@ class RunPanes(View):
     def _take(self, run: Run) -> None:
         self.run = run
         self.timeline.load(run)
+        self._finding_places = {finding.key: place for place, finding in enumerate(run.findings)}
         self.finding_rows.empty = "The rules found nothing in this run."
         self.finding_rows.place(self.finding_rows.cursor, len(run.findings), reveal=False)
         self._find_sub_agents()
@@ -148,7 +149,7 @@ class RunPanes(View):
         self.detail.inspect(highlight)
         self.key_bar.refresh()
         if not self.finding_rows.active and (finding := self.finding):
-            self.finding_rows.place(next(n for n, each in enumerate(self.run.findings) if each is finding))
+            self.finding_rows.place(self._finding_places[finding.key])
 
     def _first_step(self) -> int:
         """Where someone who wants to know what went wrong should start."""

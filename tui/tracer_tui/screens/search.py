@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from tracer.analysis.detail import detail
 from tracer.store.search import Hit, pattern, search
+from tracer_tui.figures import run_name
 from tracer_tui.keys import Keys, bindings, key
 from tracer_tui.library import Library
 from tracer_tui.line import GAP, Line, Piece, cell
@@ -72,7 +73,7 @@ class SearchScreen(View):
         names = min(width // 4, max(len(hit.run) for hit in self.hits))
         wanted, lines = pattern(self._query), []
         for hit in self.hits[start:stop]:
-            line = [*cell(hit.run, names), GAP, *cell(hit.kind, 8, "key")]
+            line = [*cell(run_name(hit.run, names), names), GAP, *cell(hit.kind, 8, "key")]
             place = 0
             for match in wanted.finditer(hit.snippet):
                 line += [Piece(hit.snippet[place : match.start()], "quiet"), Piece(match[0], "strong warning")]

@@ -1,6 +1,7 @@
 """A run's steps as rows."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
 
@@ -41,7 +42,7 @@ class Timeline(Rows):
         self.matches: Collection[int] = ()
         self.sub_agents: dict[str, Run] = {}
         """By the id of the call that started each."""
-        self._opened: set[int] = set()
+        self._toggled: set[int] = set()
         self.load(run)
 
     def load(self, run: Run) -> None:
@@ -49,6 +50,8 @@ class Timeline(Rows):
         self.findings: dict[int, list[Finding]] = {}
         for finding in sorted(run.findings, key=lambda each: (not each.is_fault, each.severity)):
             self.findings.setdefault(finding.step, []).append(finding)
+        self.faults = sorted(finding.step for finding in run.findings if finding.is_fault)
+        """The step of each error and warning."""
         self._folds = folds(run.findings)
         self._refold()
         self.show(self.step, reveal=False)
@@ -62,11 +65,12 @@ class Timeline(Rows):
         self.place(self.outline.line_of(self.step), reveal=reveal)
 
     def toggle(self, fold: Fold) -> None:
-        self._opened ^= {fold.first}
+        self._toggled ^= {fold.first}
         self._refold()
 
     def _refold(self) -> None:
-        self.outline = Outline(len(self.run.steps), self._folds, self._opened)
+        opened = self._toggled ^ {fold.first for fold in self._folds if fold.is_loose}
+        self.outline = Outline(len(self.run.steps), self._folds, opened)
         self.count = self.outline.length
 
     def _step_at(self, line: int) -> int:
@@ -98,6 +102,9 @@ class Timeline(Rows):
             left = step_line(row, named=row.kind != "result" or len(group) > 1, bracket=bracket)
         if finding and (finding.is_fault or width > 90):
             right = [Piece(f" {SEVERITY_GLYPHS[finding.severity]} {finding.rule}", finding.severity)]
+            span = range(shut.first, shut.last + 1) if shut else (step,)
+            faults = bisect_right(self.faults, span[-1]) - bisect_left(self.faults, span[0])
+            right += [Piece(f" +{faults - 1}", "quiet")] if faults > 1 else []
         else:
             right = [Piece(f" {SEVERITY_GLYPHS['note']}", "note")] if finding else []
             right += self._figures(row, group)
