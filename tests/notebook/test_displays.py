@@ -61,7 +61,7 @@ def test_the_selection_takes_a_number_a_step_or_a_finding():
 
 
 def test_marks_count_as_javascript_does():
-    section = section_json(Writer().add("😀\x1b ").add("here", "key").section("Title"), {})
+    section = section_json(Writer().add("😀\x1b ").add("here", "key").section("Title"), [])
     start, end = section["marks"][0][:2]
     assert section["text"].encode("utf-16-le")[2 * start : 2 * end].decode("utf-16-le") == "here"
 

@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 import tracer
+from benchmarks.synthetic import synthetic_database
 from tests.notebook.support import INVENTED_ID, hostile_run, save
 from tests.support import Conversation
 from tracer.demo.scripted import use
@@ -52,6 +53,19 @@ def test_frames_agree_with_the_run_without_reading_its_steps(database, monkeypat
     assert database.frame("runs", tags={"team": "a"}).tags.tolist() == [{"team": "a"}]
     assert database.frame("decisions")[["tool", "verdict"]].values.tolist() == [["read_c", "deny"]]
     assert database.frame("findings").query("rule == 'invented-id'").calls.tolist() == [[run.calls[-1].id]]
+
+
+@pytest.mark.parametrize("read", [*VIEWS, "stats"])
+def test_views_take_work_in_proportion_to_the_runs(tmp_path, read):
+    def instructions(runs):
+        synthetic_database(tmp_path / f"{runs}.db", runs, 5, distinct=1)
+        database, ticks = tracer.open(tmp_path / f"{runs}.db"), [1]
+        database.runs()
+        database.store.connection.set_progress_handler(lambda: ticks.append(1), 10)
+        database.stats().as_json() if read == "stats" else database.frame(read)
+        return len(ticks)
+
+    assert instructions(200) < 12 * instructions(20)
 
 
 def test_awkward_text_survives():

@@ -61,12 +61,12 @@ def test_keys_walk_turns_calls_errors_decisions_and_breakpoints(show):
     stepper = show(talk.user("Go on.").finish())
     for key, step in [("g", 0), ("n", 2), ("n", 5), ("N", 2), ("t", 3), ("t", 6), ("T", 3), ("e", 7), ("u", 6)]:
         stepper.press(key, to=step)
-    stepper.press("}", to=9)
+    stepper.press("v", to=9)
     expect(stepper.detail).to_contain_text("too dear")
-    stepper.press("}")
+    stepper.press("v")
     expect(stepper.status).to_have_text("No later decisions.")
     stepper.press("E", "b", "Home", "c", to=7)
-    stepper.press("End", "{", to=9)
+    stepper.press("End", "V", to=9)
     stepper.press("PageUp", to=0)
     stepper.press("Space", to=11)
     stepper.press("?")
@@ -103,6 +103,14 @@ def test_the_mouse_reaches_rows_findings_evidence_and_the_biggest_result(show):
     stepper.is_at(1)
     stepper.root.locator(".tr-slice.tr-part-results").last.click()
     stepper.is_at(5)
+
+
+def test_each_value_of_a_call_can_be_followed(show):
+    talk = Conversation().call("find_a", {}, "ACC-1234").call("find_b", {}, "ORD-5678")
+    stepper = show(talk.call("join", {"account_id": "ACC-1234", "order_id": "ORD-5678"}, "ok").finish())
+    stepper.press("G", "T", "u", to=4)
+    stepper.press("d", "l", "u", to=7)
+    expect(stepper.detail.locator(".tr-hit")).to_have_text("ORD-5678")
 
 
 def test_a_source_deep_in_a_huge_result_is_shown(show):

@@ -158,7 +158,8 @@ class Stats:
 
 _SUMS = f"""count(*), coalesce(sum(turn_count), 0), coalesce(sum(call_count), 0),
     {", ".join(f"sum({name})" for name in _USAGE)}, count(*) - count(cost_usd)"""
-_STEPS = f"""chosen r CROSS JOIN step_rows s
+# Left to itself, SQLite may build an index on `kind`, and then go through every run's steps for each run.
+_STEPS = f"""chosen r CROSS JOIN step_rows s NOT INDEXED
     ON s.place BETWEEN r.number << {SHIFT} AND (r.number << {SHIFT}) + {LAST_PLACE}"""
 _ANSWERED = f"{_STEPS} LEFT JOIN step_rows answer ON answer.place = (r.number << {SHIFT}) + s.result_step"
 _FINDINGS = "chosen r JOIN findings f ON f.run_id = r.id"

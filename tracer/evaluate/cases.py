@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
@@ -46,8 +47,8 @@ Cases = str | os.PathLike[str] | Iterable[Case]
 
 
 def words(text: str) -> str:
-    """Requests are compared without regard to spacing and line ends."""
-    return " ".join(text.split())
+    """Requests are compared without regard to spacing, line ends and how accents are encoded."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def cases_of(given: Cases) -> list[Case]:

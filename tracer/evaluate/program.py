@@ -63,11 +63,13 @@ class _Program:
     def try_case(self, case: Case) -> Score:
         store = self.database.store  # a database that cannot be opened must stop us before anything is spent
         mounts = Mounts.choose(*self.upstreams)
+        kept = mounts.left_alone()
+        about = {"TRACER_REQUEST": case.request, "TRACER_CASE": case.name}
         tags = {CASE_TAG: case.name, TRY_TAG: secrets.token_hex(4)}
         recorder = Recorder(self.database.path, Labels("eval", self.name, tags))
         try:
             with Server(recorded(mounts, recorder), mounts=mounts) as proxy:
-                failure = self._run(case, proxy.url)
+                failure = self._run(case, program_environment(proxy.url, about, keep=kept))
         finally:
             recorder.close()
         for problem in recorder.problems.values():
@@ -75,13 +77,13 @@ class _Program:
         runs = [run for run in map(store.load, recorder.run_ids) if run.parent is None]
         result = score(case, runs)
         if failure or not runs:
-            result.problems.insert(0, Problem("no_answer", failure or "the program made no request through the proxy"))
+            silent = "; ".join(["the program made no request through the proxy", *kept.values()])
+            result.problems.insert(0, Problem("no_answer", failure or silent))
         return result
 
-    def _run(self, case: Case, url: str) -> str | None:
+    def _run(self, case: Case, environment: dict[str, str]) -> str | None:
         """What went wrong, if anything did. The program's output goes to stderr, since stdout is for the report."""
         arguments = [case.request if argument == PLACEHOLDER else argument for argument in self.command]
-        environment = program_environment(url, {"TRACER_REQUEST": case.request, "TRACER_CASE": case.name})
         with tempfile.TemporaryFile() as request:
             request.write(f"{case.request}\n".encode())
             request.seek(0)

@@ -10,7 +10,7 @@ from tracer.analysis.ledger import Ledger, ledger_text
 from tracer.analysis.timeline import SEVERITY_GLYPHS, STATUS_GLYPHS, glyph, label
 from tracer.model import Call, Finding, Row, Run, Step
 from tracer.notebook.shapes import facts_of
-from tracer.notebook.tables import Table, caption, framed, table_html, tables_text
+from tracer.notebook.tables import Table, caption, framed, table_html, tables_text, toned
 from tracer.text import one_line, printable
 
 _MOST_ROWS = 30
@@ -28,12 +28,13 @@ def run_html(run: Run) -> str:
     fault = next((finding.step for finding in findings if finding.is_fault), 0)
     start = max(0, min(fault - _MOST_ROWS // 2, len(run.steps) - _MOST_ROWS))
     rows = run.steps.rows(start, start + _MOST_ROWS)
+    flags = {each.step: _flagged(each) for each in findings if each.is_fault and 0 <= each.step - start < _MOST_ROWS}
     title = "Steps" if len(rows) == len(run.steps) else f"Steps {start} to {rows[-1].step} of {len(run.steps):,}"
     return framed(
         caption(_title(run)),
         f'<div style="opacity:.75">{escape(" · ".join(facts_of(run)))}</div>',
         table_html(_findings(findings, 10)) or caption("No findings"),
-        table_html(Table(title, ["step", "what", ""], list(map(_cells, rows)))),
+        table_html(Table(title, ["step", "what", "", ""], [[*_cells(row), flags.get(row.step, "")] for row in rows])),
     )
 
 
@@ -58,7 +59,7 @@ def diff_html(diff: Diff) -> str:
     title = "Steps" if len(shown) == len(diff.rows) else f"{len(shown)} of {len(diff.rows):,} rows"
     return framed(
         caption(diff.departure),
-        "" if diff.first is None else _pre("\n".join(diff.rows[diff.first].lines())),
+        "" if diff.first is None else _pre("\n".join(map(toned, diff.rows[diff.first].lines()))),
         table_html(Table("Changes", ["", ""], changes)),
         table_html(Table(title, ["", f"A: {one_line(diff.a.name, 40)}", f"B: {one_line(diff.b.name, 40)}"], rows)),
     )
@@ -85,7 +86,7 @@ def register(shell: Any) -> None:
     html.for_type(Finding, finding_html)
     html.for_type(Step, step_html)
     html.for_type(Diff, diff_html)
-    html.for_type(Ledger, lambda ledger: framed(_pre(ledger_text(ledger), wrap=False)))
+    html.for_type(Ledger, lambda ledger: framed(_pre(escape(ledger_text(ledger)), "pre")))
     if list not in html:
         html.for_type(list, list_html)
     text.for_type(Diff, lambda diff, printer, _: printer.text(diff.departure))
@@ -103,7 +104,7 @@ def _title(run: Run) -> str:
 def _findings(findings: Sequence[Finding], most: int) -> Table:
     rows = [
         [
-            f"{SEVERITY_GLYPHS[finding.severity]} {one_line(finding.rule)}",
+            _flagged(finding),
             str(finding.turn),
             str(finding.step),
             one_line(finding.message, 400),
@@ -115,7 +116,11 @@ def _findings(findings: Sequence[Finding], most: int) -> Table:
     return Table(title, ["rule", "turn", "step", "message", "fix"], rows)
 
 
-def _cells(row: Row, width: int = 100) -> list[str]:
+def _flagged(finding: Finding) -> str:
+    return f"{SEVERITY_GLYPHS[finding.severity]} {one_line(finding.rule)}"
+
+
+def _cells(row: Row, width: int = 80) -> list[str]:
     return [str(row.step), f"{glyph(row)} {label(row)}", one_line(row.summary, width)]
 
 
@@ -129,8 +134,9 @@ def _section(section: Section) -> str:
     left_out = len(section.text) - _MOST_CHARACTERS
     text = section.text[:_MOST_CHARACTERS] + (f"\n… and {left_out:,} more characters" if left_out > 0 else "")
     title = f"<b>{escape(one_line(section.title))}</b>"
-    return f'<div style="border-left:3px solid {edge};padding-left:10px;margin:8px 0">{title}{_pre(text)}</div>'
+    body = _pre(escape(printable(text)))
+    return f'<div style="border-left:3px solid {edge};padding-left:10px;margin:8px 0">{title}{body}</div>'
 
 
-def _pre(text: str, *, wrap: bool = True) -> str:
-    return f'<pre style="margin:2px 0;white-space:{"pre-wrap" if wrap else "pre"}">{escape(printable(text))}</pre>'
+def _pre(html: str, wrap: str = "pre-wrap") -> str:
+    return f'<pre style="margin:2px 0;white-space:{wrap};word-break:normal">{html}</pre>'

@@ -5,11 +5,12 @@ from functools import cached_property
 from typing import Any
 
 from tracer.analysis.detail import detail, heading, value_of
+from tracer.analysis.detail_sources import leads
 from tracer.analysis.ledger import ledger
-from tracer.analysis.provenance import Origin, Provenance
+from tracer.analysis.provenance import Provenance
 from tracer.analysis.timeline import STATUS_GLYPHS, Outline, attempts_section, folds
 from tracer.errors import TracerError
-from tracer.model import Call, Finding, Json, Result, Row, Run, Step, Turn
+from tracer.model import Call, Finding, Json, Row, Run, Turn
 from tracer.notebook.shapes import chart_json, facts_of, finding_json, row_json, section_json
 from tracer.store.search import find
 from tracer.text import one_line, printable
@@ -79,20 +80,17 @@ class Inspector:
         has_values = isinstance(step, Call | Turn)
         traced = not has_values or (trace and index < self._traced + _STRIDE and self.trace(index))
         origins = self._provenance.origins(step) if has_values and traced else []
-        sections = detail(self.run, step, findings=self._by_step.get(index, ()), origins=origins)
+        findings = self._by_step.get(index, ())
+        sections = detail(self.run, step, findings=findings, origins=origins)
         if (fold := self._outline.fold(index)) and index == fold.finding.step:
             sections.insert(1, attempts_section(self.run, fold))
-        sources = _sources(step, origins)
-        values: dict[int, list[str]] = {}
-        for origin in origins:
-            for place, value in _leads(origin):
-                values.setdefault(place, []).append(value)
+        sources = leads(step, origins, findings)
         return {
             "step": index,
             "heading": one_line(heading(step)),
             "place": f"turn {step.turn} · step {index}",
-            "sections": [section_json(section, values) for section in sections],
-            "sources": sources,
+            "sections": [section_json(section, sources) for section in sections],
+            "sources": [{**lead._asdict(), "value": lead.value and printable(lead.value)} for lead in sources],
             "traced": traced,
         }
 
@@ -140,23 +138,3 @@ class Inspector:
         self._outline = Outline(len(run.steps), folds(self._findings))
         self._lists = {}
         self._version = f"{len(run.steps)} {len(self._findings)} {run.status}"
-
-
-def _sources(step: Step, origins: list[Origin]) -> list[Json]:
-    """Where `u` leads, doubtful values first. From a result or a decision, it leads to the call."""
-    found = [
-        {"step": place, "value": printable(value), "note": one_line(f"{origin.value}: {origin.describe()}", 200)}
-        for origin in sorted(origins, key=lambda origin: (not origin.invented, not origin.identifier))
-        for place, value in _leads(origin)[:1]
-    ]
-    if (call := vars(step).get("call_step")) is not None:
-        found.append(
-            {"step": call, "note": f"The call behind that {'result' if isinstance(step, Result) else 'decision'}"}
-        )
-    return found
-
-
-def _leads(origin: Origin) -> list[tuple[int, str]]:
-    """The steps that hold the real values nearest to an invented one, and the step that holds the value itself."""
-    own = [] if origin.step is None else [(origin.step, origin.found or origin.value)]
-    return [(near.step, near.value) for near in origin.nearest] + own

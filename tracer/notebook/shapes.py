@@ -1,9 +1,10 @@
 """Rows, sections and the ledger as the JSON that the front end draws. All text in it is printable."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+from tracer.analysis.detail_sources import Lead
 from tracer.analysis.detail_text import Section
 from tracer.analysis.ledger import PARTS, TurnEntry
 from tracer.analysis.timeline import SEVERITY_GLYPHS, depth, glyph, label
@@ -60,8 +61,8 @@ def row_json(row: Row, findings: Sequence[Finding], in_loop: bool) -> Json:
     return always | {name: value for name, value in optional.items() if value}
 
 
-def section_json(section: Section, values: Mapping[int, Sequence[str]]) -> Json:
-    """`values` are those to highlight in each step that a mark may lead to."""
+def section_json(section: Section, leads: Sequence[Lead]) -> Json:
+    """A mark that leads to a step also gets the value to highlight there."""
     # JavaScript counts UTF-16 units, and making text printable changes its length.
     cuts = sorted({0, len(section.text), *(edge for mark in section.marks for edge in mark[:2])})
     pieces = [printable(section.text[start:end]) for start, end in pairwise(cuts)]
@@ -69,11 +70,9 @@ def section_json(section: Section, values: Mapping[int, Sequence[str]]) -> Json:
     marks = []
     for mark in section.marks:
         marks.append([moved[mark.start], moved[mark.end], mark.kind, mark.step])
-        if mark.step is not None and mark.step in values:
-            line = section.text[section.text.rfind("\n", 0, mark.start) + 1 :].partition("\n")[0]
-            marks[-1].append(
-                printable(next((each for each in values[mark.step] if each in line), values[mark.step][0]))
-            )
+        if values := [lead.value for lead in leads if lead.step == mark.step and lead.value]:
+            line = section.text[section.text.rfind("\n", 0, mark.start) + 1 : mark.end]
+            marks[-1].append(printable(next((value for value in values if value in line), values[0])))
     is_prose = section.language == "markdown" or (section.language is None and "  " not in section.text[:2000])
     return {
         "title": one_line(section.title),

@@ -9,7 +9,9 @@ from tracer.text import printable, table
 
 _FIGURE = re.compile(r"[~$]*\d[\d,./]*(?: ?(?:%|ms|s|min))?|unknown|")
 _TONES = {"✗": "#e0475b", "●": "#e0475b", "⊘": "#e0475b", "▲": "#c2820a", "✓": "#23995f", "◆": "#5b7fe8"}
-_CELL = "padding:2px 10px;vertical-align:top;white-space:pre-wrap;overflow-wrap:break-word;max-width:46em"
+_TONES |= {"- ": _TONES["✗"], "+ ": _TONES["✓"]}
+_CELL = "padding:2px 10px;vertical-align:top;max-width:none"
+_LONGEST_UNWRAPPED = 36
 
 
 class Table(NamedTuple):
@@ -51,11 +53,11 @@ def table_html(each: Table) -> str:
     """Plain enough to survive GitHub, which drops styles; its colours read on light and dark."""
     if not each.rows:
         return ""
-    sides = ["right" if is_figure else "left" for is_figure in each.figures]
+    styles = list(map(_style, each.figures, zip(*each.rows, strict=True)))
 
     def row(tag: str, cells: Sequence[str]) -> str:
-        pairs = zip(sides, cells, strict=True)
-        return f"<tr>{''.join(f'<{tag} style={_style(side)}>{toned(cell)}</{tag}>' for side, cell in pairs)}</tr>"
+        pairs = zip(styles, cells, strict=True)
+        return f"<tr>{''.join(f'<{tag} style={style}>{toned(cell)}</{tag}>' for style, cell in pairs)}</tr>"
 
     head = f"<thead>{row('th', each.header)}</thead>" if any(each.header) else ""
     body = "".join(row("td", cells) for cells in each.rows)
@@ -69,7 +71,8 @@ def caption(text: str) -> str:
 def toned(text: str) -> str:
     """The text, escaped, in the colour of the glyph that it starts with."""
     safe = escape(printable(text))
-    return f'<span style="color:{_TONES[text[0]]}">{safe}</span>' if text[:1] in _TONES else safe
+    colour = _TONES.get(text[:1]) or _TONES.get(text[:2])
+    return f'<span style="color:{colour}">{safe}</span>' if colour else safe
 
 
 def framed(*parts: str) -> str:
@@ -77,5 +80,6 @@ def framed(*parts: str) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _style(side: str) -> str:
-    return f'"text-align:{side};{_CELL}"'
+def _style(is_figure: bool, column: Sequence[str]) -> str:
+    wrap = "pre" if max(map(len, column)) <= _LONGEST_UNWRAPPED else "pre-wrap"
+    return f'"text-align:{"right" if is_figure else "left"};white-space:{wrap};{_CELL}"'

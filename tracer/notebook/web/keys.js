@@ -2,7 +2,7 @@
 
 const KEYS = [
   [["j", "ArrowDown", "s"], "next step", (s) => s.move(1)],
-  [["k", "ArrowUp"], "previous step", (s) => s.move(-1)],
+  [["k", "ArrowUp", "S"], "previous step", (s) => s.move(-1)],
   [["PageDown", "Space", "ctrl+f"], "page down", (s) => s.move(s.timeline.linesInView)],
   [["PageUp", "ctrl+b"], "page up", (s) => s.move(-s.timeline.linesInView)],
   [["g", "Home"], "first step", (s) => s.move(-Infinity)],
@@ -15,12 +15,18 @@ const KEYS = [
   [["T"], "previous tool call", (s) => s.walk("calls", -1)],
   [["e"], "next error", (s) => s.walk("errors", 1)],
   [["E"], "previous error", (s) => s.walk("errors", -1)],
-  [["}"], "next decision", (s) => s.walk("decisions", 1)],
-  [["{"], "previous decision", (s) => s.walk("decisions", -1)],
+  [["v"], "next decision", (s) => s.walk("decisions", 1)],
+  [["V"], "previous decision", (s) => s.walk("decisions", -1)],
   [["b"], "set or clear a breakpoint", (s) => s.toggleBreakpoint()],
   [["c"], "on to a breakpoint or finding", (s) => s.proceed()],
   [["u"], "go to a value's source", (s) => s.toSource()],
   [["d"], "go back", (s) => s.back()],
+  [["l", "ArrowRight"], "choose the next value", (s) => s.lead(1)],
+  [["h", "ArrowLeft"], "choose the previous value", (s) => s.lead(-1)],
+  [["J"], "scroll the detail down", (s) => s.detail.node.scrollBy(0, 60)],
+  [["K"], "scroll the detail up", (s) => s.detail.node.scrollBy(0, -60)],
+  [["!"], "list the findings", (s) => s.setFilter("findings")],
+  [["L"], "draw the context chart", (s) => s.chart.fetch()],
   [["/"], "search", (s) => s.prompt("")],
   [[":"], "go to a step by its number", (s) => s.prompt(":")],
   [["f"], "filter the timeline", (s) => s.nextFilter()],
@@ -33,10 +39,10 @@ const KEYS = [
 
 const HINTS = [["j k", "step"], ["] [", "finding"], ["u d", "source, back"], ["/", "search"], ["?", "keys"]];
 const SCROLLING_KEYS = ["ArrowDown", "ArrowUp", "PageDown", "PageUp", "Space", "Home", "End"];
-const KEY_LABELS = { ArrowDown: "↓", ArrowUp: "↑", PageDown: "PgDn", PageUp: "PgUp", Escape: "Esc" };
+const KEY_LABELS = { ArrowDown: "↓", ArrowUp: "↑", ArrowLeft: "←", ArrowRight: "→", PageDown: "PgDn", PageUp: "PgUp", Escape: "Esc" };
 
 function actionFor(event) {
-  if (event.metaKey) return undefined;
+  if (event.metaKey || (event.altKey && event.key.startsWith("Arrow"))) return undefined; // the browser's own
   // AltGr, which some layouts need for brackets, can arrive as ctrl and alt together.
   const key = (event.ctrlKey && !event.altKey ? "ctrl+" : "") + (event.key === " " ? "Space" : event.key);
   const { target } = event;

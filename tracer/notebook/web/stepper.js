@@ -95,7 +95,7 @@ class Stepper {
   select(step, value) {
     if (step === undefined || !this.overview.length) return;
     if (this.timeline.only && this.timeline.stepAt(this.timeline.lineOf(step)) !== step) this.showOnly("all", null);
-    this.step = step;
+    Object.assign(this, { step, choice: 0 });
     const wanted = value ? literally(value, "g") : this.query && literally(this.query, "gi");
     this.timeline.select(step);
     this.chart.select(step);
@@ -151,15 +151,21 @@ class Stepper {
     this.select(step, value);
   }
 
-  /** Pressed again after going back, it follows the step's next value. */
-  async toSource() {
+  /** The value that `u` follows, after moving the choice by `direction`. */
+  async lead(direction) {
     const sources = (await this.shown)?.sources ?? [];
-    if (!sources.length) return this.say("No value here leads to an earlier step.");
-    const place = this.followed?.step === this.step ? (this.followed.place + 1) % sources.length : 0;
-    this.followed = { step: this.step, place };
-    const { step, value, note } = sources[place];
-    this.jump(step, value);
-    return this.say(`${note} · d goes back`);
+    if (!sources.length) return this.say("Nothing here has an earlier source.");
+    this.choice += direction;
+    const lead = sources.at(this.choice % sources.length);
+    this.say(`u goes to step ${lead.step}, ${lead.about}`);
+    return lead;
+  }
+
+  async toSource() {
+    const lead = await this.lead(0);
+    if (!lead) return;
+    this.jump(lead.step, lead.value);
+    this.say(`${lead.about} · d goes back`);
   }
 
   back() {
