@@ -5,6 +5,7 @@ import pytest
 from tests.support import result
 from tests.support.rules import tool, watch
 from tracer.demo.scripted import say, use
+from tracer.model import Notice
 
 COMMIT = "9fceb02d0ae598e95dc970b74767f19372d61af8"
 ACCOUNT = json.dumps(
@@ -49,6 +50,7 @@ def flagged(conversation):
         ("fetch", {"url": "https://shop.test/orders/5512345"}, "5512345"),
         ("add_item_to_cart", {"item_id": "SKU-1001"}, "SKU-1001"),
         ("create_refund", {"order_id": "ORD-10001"}, "ORD-10001"),
+        ("Bash", {"command": "shop refund ORD-48213"}, "ORD-48213"),
         ("revert", {"commit": "9fceb03"}, "9fceb03"),
     ],
 )
@@ -142,6 +144,13 @@ def test_after_an_image_only_placeholders_are_flagged():
     shot = use("screenshot")
     conversation = after_lookup().turn(shot).user([result(shot, [IMAGE])])
     assert flagged(conversation.call("get", {"order_id": "ORD-48213", "user_id": "your_id"}, "{}")) == ["your_id"]
+
+
+@pytest.mark.parametrize(("prompt_only", "expected"), [(True, ["ORD-48213"]), (False, [])])
+def test_a_typo_is_flagged_when_only_the_prompt_is_unseen(prompt_only, expected):
+    conversation = after_lookup()
+    conversation.live.builder.notice(Notice(reason="unseen", text="Missing.", prompt_only=prompt_only))
+    assert flagged(conversation.call("get", {"order_id": "ORD-48213", "depot_id": "WH-9917"}, "{}")) == expected
 
 
 def test_known_ids():

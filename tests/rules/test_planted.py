@@ -154,7 +154,8 @@ def clean_runs(request, tmp_path_factory):
         runs = list(generated_runs(chance, 100))
         assert not any(findings_in(runs, path))
         return runs
-    runs = [json.loads(line) for file in sorted(SHARED.glob("benchmark/runs/*.gz")) for line in gzip.open(file)]
+    files = sorted(SHARED.glob("benchmark/runs/*.gz"))
+    runs = [json.loads(line) for file in files for line in gzip.decompress(file.read_bytes()).splitlines()]
     runs = chance.sample([run for run in runs if blocks(run, "tool_use")], 160)
     return [run for run, found in zip(runs, findings_in(runs, path), strict=True) if not found]
 

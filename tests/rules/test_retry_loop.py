@@ -54,6 +54,8 @@ NOT_LOOPS = {
     "polling that fails until it is ready": [("get_export", {}, "Error: the export is not ready yet")] * 6,
     "polling with sleeps": [("Bash", {"command": "sleep 5"}, ""), ("Bash", {"command": "tail build.log"}, "cc a.c")]
     * 5,
+    "polling an output file": [("Bash", {"command": "make"}, "Running in the background. Output: /tmp/b7/out1.log")]
+    + [("Read", {"file_path": "/tmp/b7/out1.log"}, "cc a.c")] * 6,
     "paging": [("list_orders", {"page": n}, json.dumps([n])) for n in range(9)],
     "a cursor that the server keeps": [("next_page", {}, json.dumps([n])) for n in range(9)],
     "several things": [("get_order", {"id": f"ORD-100{n}"}, "Error: order not found") for n in (1, 2, 3)],

@@ -22,15 +22,16 @@ _HEDGE = re.compile(
     r"\b(?:not|no|never|if|once|when|after|until|whether|will|would|should|already|previously)\b|n['’]t|\?", re.I
 )
 _ADMISSION = re.compile(
-    r"\b(?:unable|cannot|fail\w*|errors?|unfortunately|however|denied|declined|rejected|blocked|not (?:be|been|yet|able)"
-    r"|still (?:running|pending|in progress)|in the background|queued|(?:an|the) (?:issue|problem) with)\b"
+    r"\b(?:unable|cannot|fail\w*|errors?|unfortunately|however|denied|declined|rejected|blocked"
+    r"|not (?:be|been|yet|able)|still (?:running|pending|in progress)|in the background|queued"
+    r"|(?:an|the) (?:issue|problem) with)\b"
     r"|\b(?:can|could|was|did|has|have)(?:n?['’]t| not)\b",
     re.IGNORECASE,
 )
 _IRREGULAR = {"sent": "send", "written": "write", "paid": "pay", "built": "build"}
 _ARITHMETIC = re.compile(
-    r"[=×%~≈+]|\d ?\* ?\d|\b(?:about|around|approx\w*|roughly|estimat\w+|average|example|e\.g|such as|under|over|up to|between"
-    r"|than|typical\w*|usually)\b",
+    r"[=×%~≈+]|\d ?\* ?\d|\b(?:about|around|approx\w*|roughly|estimat\w+|average|example|e\.g|such as"
+    r"|under|over|up to|between|than|typical\w*|usually)\b",
     re.IGNORECASE,
 )
 _TOTAL = re.compile(r"\b(?:total\w*|sum|combined|altogether|overall|difference)\b", re.IGNORECASE)

@@ -6,10 +6,10 @@ from typing import Any
 
 from rapidfuzz import fuzz
 
-from tracer.analysis.outcome import names_field
+from tracer.analysis.outcome import looks_pending, names_field
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import Role, leaves, values_of
-from tracer.model import Call
+from tracer.model import Call, Result
 
 _INCIDENTAL_KEY = re.compile(
     r"timestamp|ts|nonce|(?:sent|requested)_?at|idempotency_?key|(?:trace|correlation)_?id|attempt|retry(?:_?count)?",
@@ -29,6 +29,7 @@ _INCIDENTAL_TEXT = re.compile(
 )
 _RANDOM = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{6,}\b|\b\d{7,}\b")
 _FIGURES = re.compile(r"\b[A-Za-z_]*\d\w*")
+_ENDED = re.compile(r"\b(?:status|state)\W{1,6}(?:done|complete|succe|finished|failed|killed)", re.IGNORECASE)
 _WAIT = re.compile(r"(?:\b|_)(?:sleep|wait|poll)(?:\b|_)", re.IGNORECASE)
 _ERROR_LENGTH = 2000
 _ALIKE = 75
@@ -123,6 +124,14 @@ def _gist(text: str) -> str:
 
 def _rewords(earlier: str, later: str) -> bool:
     return fuzz.ratio(earlier[:_ERROR_LENGTH], later[:_ERROR_LENGTH], score_cutoff=_ALIKE) > 0
+
+
+def watches_job(call: Call, result: Result, provenance: Provenance) -> bool:
+    """Whether a call reads something that was handed out for work in the background, which has not visibly ended."""
+    if _ENDED.search(result.text[-_ERROR_LENGTH:]):
+        return False
+    sources = [call.siblings[each.step] for each in provenance.origins(call) if each.step and len(each.value) > 3]
+    return any(isinstance(source, Result) and looks_pending(source) for source in sources)
 
 
 def waits(call: Call) -> bool:

@@ -1,5 +1,6 @@
 import re
 from collections import deque
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from tracer.analysis import claims
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 _RECENT_SOURCES, _MOST_TEXT = 40, 200_000
 _MOST_UNDONE = 8
+_MOST_JUDGED = 50
+"""Unsourced values in one answer. A generated table can have thousands."""
 _RUNS_TESTS = re.compile(
     r"\b(?:pytest|unittest|jest|vitest|rspec|run_?tests?|(?:npm|yarn|pnpm|go|cargo|make|mvn) (?:run )?test)\b"
 )
@@ -131,9 +134,14 @@ class IgnoredResult(Rule):
             self._check_claims(turn, text)
         if self._has_results or self._has_tools:
             stated = list(statements(text))
-            for statement in stated:
-                if bare(statement.text) not in self._judged and (self._has_results or statement.labelled):
-                    self._check_statement(turn, text, statement, stated)
+            unsourced = (each for each in stated if self._is_unsourced(each, turn))
+            for statement in islice(unsourced, _MOST_JUDGED):
+                self._check_statement(turn, text, statement, stated)
+
+    def _is_unsourced(self, statement: Statement, turn: Turn) -> bool:
+        if bare(statement.text) in self._judged or not (self._has_results or statement.labelled):
+            return False
+        return not self.provenance.was_given(statement.text, turn.index + 1)
 
     def _remember(self, action: str, undone: Undone) -> None:
         self._undone[action] = undone
@@ -165,8 +173,6 @@ class IgnoredResult(Rule):
         lead = text[max(0, statement.start - 120) : statement.start].rpartition("\n")[2]
         line = lead + text[statement.start : statement.start + 120].partition("\n")[0]
         if _ILLUSTRATION.search(lead) or any(pattern.fullmatch(value) for pattern in self._known):
-            return
-        if self.provenance.was_given(value, turn.index + 1):
             return
         self._judged.add(bare(value))
         if statement.amount is not None and (

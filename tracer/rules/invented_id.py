@@ -28,7 +28,8 @@ class InventedId(Rule):
 
     It does not flag a given ID in another spelling, the name of something that the call creates, a schema's enum
     or default, dates, amounts, free text, or a guess at a file path or URL. After an image, or history that the
-    trace does not hold, there is no telling what the model saw, and only placeholders are flagged.
+    trace does not hold, there is no telling what the model saw, and only placeholders are flagged. When only
+    the system prompt is missing, so is an ID that is one character from a real one.
 
     ## Why it matters
 
@@ -94,9 +95,12 @@ class InventedId(Rule):
             self.revised(finding)
 
     def _flag(self, call: Call, origin: Origin, role: Role) -> Finding:
-        message = f"{call.name} got {origin.path} {one_line(origin.value, 80)}, "
+        shown, wanted = f"{origin.path} {one_line(origin.value, 80)}", origin.path
+        if isinstance(call.arguments, dict) and str(call.arguments.get(origin.path, origin.value)) != origin.value:
+            shown, wanted = f"{one_line(origin.value, 80)} in its {origin.path}", "the ID"
+        message = f"{call.name} got {shown}, "
         evidence = []
-        fix = f"Have the model look {origin.path} up or ask for it, and say so in the description of {call.name}."
+        fix = f"Have the model look {wanted} up or ask for it, and say so in the description of {call.name}."
         if role == Role.PLACEHOLDER:
             message += "a placeholder and not a real ID."
         elif origin.kind == "example":

@@ -17,6 +17,7 @@ from tracer.analysis.repeats import (
     same_moment,
     steady,
     waits,
+    watches_job,
 )
 from tracer.model import Call, Decision, Evidence, Finding, Message, Notice, Result, Step, Turn, has_media
 from tracer.rules.base import Rule
@@ -99,9 +100,10 @@ class RetryLoop(Rule):
 
     There is one finding for each episode, with the tokens that the repeats used.
 
-    It does not flag polling a job that says it is queued or running, paging, one tool used for several different
-    things, a check that is run again after a change, or two attempts. A call that succeeds and is repeated after the
-    user spoke, or after something new was learnt, is flagged only from the fifth time.
+    It does not flag polling a job that says it is queued or running, reading such a job's output, paging, one
+    tool used for several different things, a check that is run again after a change, or two attempts. A call that
+    succeeds and is repeated after the user spoke, or after something new was learnt, is flagged only from the fifth
+    time.
 
     ## Why it matters
 
@@ -235,14 +237,19 @@ class RetryLoop(Rule):
         # In a cycle's first round every call is new; from the second on, none is.
         in_cycle = len(streak.tries) == 3 and self._spoke < streak.tries[0].result
         streak.unbroken = 1 if max(self._learnt, self._spoke) > last else 3 if in_cycle else streak.unbroken + 1
-        if looks_pending(result) or (not failed and (waits(call) or self._waited > last)):
+        if len(streak.tries) < self._repeats:
+            return
+        if looks_pending(result) or (not failed and self._polls(call, result, last)):
             kind, is_loop = "polling", len(streak.tries) >= self.options["polls"]
         elif failed:
-            kind, is_loop = "failing", len(streak.tries) >= self._repeats
+            kind, is_loop = "failing", True
         else:
             kind, is_loop = "same", streak.unbroken >= self._repeats or len(streak.tries) >= self._repeats + 2
         if is_loop or streak.episode:
             self._flag(streak, call, result, kind)
+
+    def _polls(self, call: Call, result: Result, since: int) -> bool:
+        return waits(call) or self._waited > since or watches_job(call, result, self.provenance)
 
     def _fail(self, call: Call, result: Result) -> None:
         """Follow a tool's failures across changes of its arguments."""

@@ -1,6 +1,7 @@
 """The index that says where a value came from. It is fed a step at a time, and rereads a source to place a value."""
 
 import re
+import sys
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -47,6 +48,7 @@ class Provenance:
         self._definitions: dict[int, list[tuple[str, bytes, str]]] = {}
         self._dropped: dict[int, int] = {}
         self._blind: tuple[int, str] | None = None
+        self._unseen_prompt = sys.maxsize
         self._open: dict[int, tuple[list[bytes], list[Value]]] = {}
         self._verdict: tuple[int, bool] = (-1, False)
 
@@ -73,7 +75,9 @@ class Provenance:
             self._said.add(tokens(sources.source_text(step)), step.index)
         elif isinstance(step, Notice):
             self._dropped.update(dict.fromkeys(step.dropped, step.index))
-            if step.reason in ("unseen", "gap"):
+            if step.prompt_only:
+                self._unseen_prompt = min(self._unseen_prompt, step.index)
+            elif step.reason in ("unseen", "gap"):
                 self._blind = self._blind or (step.index, "history that the trace does not hold")
         if self._blind is None and (hidden := sources.hidden_in(step)):
             self._blind = step.index, hidden
@@ -97,7 +101,12 @@ class Provenance:
         if self._blind and self._blind[0] < before:
             return Origin(value, "unknown", step=self._blind[0], place=self._blind[1], identifier=identifier)
         nearest = self._nearest(value, before) if identifier or any(map(str.isdigit, value)) else ()
-        return replace(self._unsourced(value, before), nearest=nearest, identifier=identifier)
+        origin = replace(self._unsourced(value, before), nearest=nearest, identifier=identifier)
+        # A prompt may hold any value, but hardly one that is a typo of what the conversation went on to show.
+        if self._unseen_prompt < before and not origin.is_slip:
+            place = "a system prompt that the trace does not hold"
+            return Origin(value, "unknown", step=self._unseen_prompt, place=place, identifier=identifier)
+        return origin
 
     def trace(self, value: Value, call: Call) -> Origin:
         """The origin of one of a call's values."""

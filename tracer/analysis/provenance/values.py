@@ -67,6 +67,7 @@ _CONVENTIONAL = re.compile(r"-?[01]|[A-Za-z][a-z.-]*|[A-Z]{1,5}|.*[ /].*|\W+")
 _COUNTED = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|^\d{1,5}$|000$|[.:]")
 # How a model labels the items of a list that it is writing, such as a plan's steps.
 _NUMBERED = re.compile(r"[A-Za-z_-]*\d{0,2}")
+_SERIES = re.compile(r"[A-Za-z]*[a-z][-_]\d+|[A-Z]+[-_]\d{3,4}")
 _IN_SCRIPT = re.compile(rf"(?<![\w-])(?:{_UUID}|{_HASH}|[A-Za-z]{{2,}}[-_]\d{{3,}})(?![\w-])")
 _URL_ROUTE = re.compile(r"https?://[^\s/]+(/[^\s?#'\"]*)")
 _IN_ROUTE = re.compile(
@@ -231,4 +232,6 @@ def _in_script(text: str, path: str) -> Iterator[Value]:
             yield from (Value(found, path, Role.IDENTIFIER) for found in _STAND_IN_PATH.findall(text))
         for route in _URL_ROUTE.findall(text):
             yield from (Value(found, path, Role.IDENTIFIER) for found in _IN_ROUTE.findall(route))
-        yield from (Value(found, path, Role.POSSIBLE) for found in _IN_SCRIPT.findall(text) if found != text)
+        for found in _IN_SCRIPT.findall(text):
+            if found != text:
+                yield Value(found, path, Role.POSSIBLE if _SERIES.fullmatch(found) else Role.LIKELY)
