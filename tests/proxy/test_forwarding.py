@@ -213,11 +213,14 @@ def tls(tmp_path, monkeypatch):
     dial._tls.cache_clear()
 
 
-def test_an_https_upstream_must_have_a_trusted_certificate(tls, monkeypatch):
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"])
+def test_an_https_upstream_must_have_a_trusted_certificate(tls, variable, tmp_path, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE")
+    monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
     with upstream(hello, tls) as model:
         with proxy_to(model.url.replace("http", "https")) as proxy:
             assert post(proxy.url)[0] == 200
-        monkeypatch.delenv("SSL_CERT_FILE")
+        monkeypatch.delenv(variable)
         dial._tls.cache_clear()
         with proxy_to(model.url.replace("http", "https")) as proxy, pytest.raises(ConnectionError):
             post(proxy.url)

@@ -142,6 +142,14 @@ def test_a_client_s_own_compaction_keeps_the_run():
     assert (run.turn_count, [notice.reason for notice in run.of_type(Notice)]) == (4, ["rewrite"])
 
 
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_client_that_drops_an_answer_and_says_more_stays_in_its_run(merged):
+    chat = Conversation().call("look", {}, "late").turn(use("refund"))
+    chat.messages.pop()
+    earlier = chat.messages.pop()["content"] if merged else []
+    assert chat.user([*earlier, say("Try something else.")]).finish().turn_count == 3
+
+
 def test_an_unknown_model_s_cost_is_unknown():
     known, unknown = (Conversation(model=model).call("look", {}, "ok").finish() for model in (MODEL, "home-made"))
     assert known.usage.cost_usd == pytest.approx(sum(turn.usage.cost_usd for turn in known.turns))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import ssl
 from base64 import b64encode
 from collections.abc import Callable
@@ -80,7 +81,12 @@ def _in_networks(host: str, networks: str) -> bool:
 def _tls() -> ssl.SSLContext:
     import httpx2
 
-    return httpx2.create_ssl_context()
+    context = httpx2.create_ssl_context()
+    # A company's own authority, as it is given to Claude Code and other JavaScript agents. They too ignore a bad file.
+    if extra := os.environ.get("NODE_EXTRA_CA_CERTS"):
+        with contextlib.suppress(OSError):
+            context.load_verify_locations(extra)
+    return context
 
 
 async def dial(protocol: Callable[[], P], target: Address, proxy: Address | None) -> P:

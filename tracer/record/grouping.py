@@ -54,6 +54,8 @@ class Grouper:
         self.remove(live)
         history = live.builder.history
         live.keys = [("told", _told(history.messages, len(history.messages)))]
+        if live.builder.run.turn_count > 1:
+            live.keys.append(("before", _told(history.messages, last_answer(history.messages).stop)))
         for answer in history.latest:
             live.keys += [("response", answer.response_id), *answer.steps]
         if live.last is not None and live.last.meaning.conversation:
@@ -88,6 +90,7 @@ class Grouper:
             self._by_echo(asked, said, scope)
             or self._repeated(asked, scope, now)
             or self._by_prefix(asked, said, scope)
+            or self._without_answer(asked, said, scope)
             or self._after_gap(asked, said, scope)
         )
 
@@ -158,6 +161,17 @@ class Grouper:
                 fitting.append(live)
         best = max(fitting, key=lambda live: _same_calls(live, _uses(messages, said)), default=None)
         return None if best is None else Match(best, "prefix")
+
+    def _without_answer(self, asked: Asked, said: range, scope: Hashable) -> Match | None:
+        """The client threw a run's latest answer away, or never got it, and added words to the same history."""
+        messages = asked.messages
+        since = parts_of(messages[said.stop :])
+        for live in self._runs([("before", _told(messages, said.stop))], scope):
+            history = live.builder.history
+            told = parts_of(history.messages[said.stop :])
+            if history.shared(messages, verbatim=False) >= said.stop and since[: len(told)] == told != since:
+                return Match(live, "prefix")
+        return None
 
     def _after_gap(self, asked: Asked, said: range, scope: Hashable) -> Match | None:
         """A run's latest call stands further back in the history, so turns since then went unrecorded."""
