@@ -1,7 +1,9 @@
 """Prices and context windows, from the data bundled with genai-prices."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Hashable, Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -31,29 +33,54 @@ def price(bills: Sequence[Bill], provider: str | None, at: float | None) -> tupl
     """The cost in dollars and the model whose prices gave it. One unknown model makes the cost unknown."""
     if not bills:
         return None, None
-    from genai_prices import Usage
-
     total, priced_as = 0.0, None
-    when = None if at is None else datetime.fromtimestamp(at, UTC)
+    when = datetime.now(UTC) if at is None else datetime.fromtimestamp(at, UTC)
     for bill in bills:
         if (found := _look_up(bill.model, provider)) is None:
             return None, None
         model, vendor = found
         try:
-            cost = model.calc_price(
-                Usage(**bill.units),
-                vendor,
-                genai_request_timestamp=when,
-                price_context=cast(Any, bill.variant),
-            )
+            total += _cost(bill, model, vendor, when)
         except ValueError:  # figures that contradict each other
             return None, None
-        total, priced_as = total + float(cost.total_price), model.id
+        priced_as = model.id
     return total, priced_as
 
 
+_Line = tuple[float, tuple[float, ...]]
+_lines: dict[Hashable, _Line] = {}
+
+
+def _cost(bill: Bill, model: "ModelInfo", vendor: "Provider", when: datetime) -> float:
+    """Asking genai-prices for every bill is slow. Within one tier a price is linear, so each unit's rate is asked for once."""
+    units, variant = bill.units, cast(Any, bill.variant)
+    whole, written = units.get("input_tokens", 0), units.get("cache_write_tokens", 0)
+    if units.get("cache_read_tokens", 0) + written > whole or units.get("cache_write_1h_tokens", 0) > written:
+        raise ValueError("a part is larger than its whole")
+    prices = vars(model.get_prices(when, variant)).values()
+    tiers = [(id(each), sum(whole > tier.start for tier in getattr(each, "tiers", ()))) for each in prices]
+    key = vendor.id, model.id, *tiers, *units
+    if key not in _lines:
+        from genai_prices import Usage
+
+        def exact(units: dict[str, int]) -> Decimal:
+            found = model.calc_price(Usage(**units), vendor, genai_request_timestamp=when, price_context=variant)
+            return found.total_price
+
+        # A point well inside the tier, where every unit can grow by one.
+        starts = [tier.start for each in prices for tier in getattr(each, "tiers", ()) if whole > tier.start]
+        point = dict.fromkeys(units, 1) | {"input_tokens": max(starts, default=0) + 100}
+        point |= {"cache_write_tokens": 10} if written else {}
+        base = exact(point)
+        slopes = {name: exact({**point, name: count + 1}) - base for name, count in point.items()}
+        fixed = base - sum(slopes[name] * count for name, count in point.items())
+        _lines[key] = float(fixed), tuple(float(slopes[name]) for name in units)
+    fixed_cost, rates = _lines[key]
+    return round(fixed_cost + sum(map(operator.mul, rates, units.values())), 12)
+
+
 def context_window(model: str | None) -> int | None:
-    """The first call loads the price data, which takes about half a second."""
+    """The first call loads the price data, which is slow."""
     found = _look_up(model, None)
     return None if found is None else found[0].context_window
 

@@ -43,6 +43,9 @@ class UnsafeParallel(Rule):
     def __init__(self, checker: Checker) -> None:
         super().__init__(checker)
         self.calls, self.provenance = checker.shared(Calls), checker.shared(Provenance)
+        self.batch: list[Call] = []
+        """The turn's calls that have yet to be compared: that waits until it has both a read and a write."""
+        self.effects: set[str] = set()
         self.guesses: list[tuple[Call, Origin]] = []
         self.known: set[str] = set()
         self.unindexed: list[Call] = []
@@ -52,7 +55,8 @@ class UnsafeParallel(Rule):
         self.flagged: set[int] = set()
 
     def on_turn(self, turn: Turn) -> None:
-        self.reads, self.writes, self.guesses = {}, {}, []
+        if self.effects:
+            self.batch, self.effects, self.reads, self.writes, self.guesses = [], set(), {}, {}, []
 
     def on_result(self, result: Result) -> None:
         if not self.calls.failed and (call := self.calls.by_step.get(result.call_step)):
@@ -64,8 +68,18 @@ class UnsafeParallel(Rule):
         effect = self.calls.effects[call.index]
         if call.context or call.parallel < 2 or effect == "unknown":
             return
+        self.batch.append(call)
+        self.effects.add(effect)
+        if len(self.effects) == 2:
+            for each in self.batch:
+                self._compare(each)
+            self.batch.clear()
+
+    def _compare(self, call: Call) -> None:
+        effect = self.calls.effects[call.index]
         if effect == "write" and len(self.guesses) < _MOST_GUESSES:
-            self.guesses += [(call, origin) for origin in self.provenance.origins(call) if origin.invented]
+            origins = (self.provenance.trace(value, call) for value in self.provenance.ungiven(call))
+            self.guesses += [(call, origin) for origin in origins if origin.invented]
         for value in _identifiers(call):
             (self.reads if effect == "read" else self.writes).setdefault(value, call)
             if value in self.reads and value in self.writes:
@@ -85,9 +99,8 @@ class UnsafeParallel(Rule):
             field = guess.path.rpartition(".")[2].partition("[")[0]
             nouns = set(words_of(field)) - {"id", "ids"}
             if nouns and (nouns <= set(words_of(read.name)) or field in result.text):
-                self._flag(
-                    read, write, guess.value, f"guesses its {field} without waiting for {read.name}, which gives it"
-                )
+                fault = f"guesses its {field} without waiting for {read.name}, which gives it"
+                self._flag(read, write, guess.value, fault)
 
     def _flag(self, read: Call, write: Call, value: str, fault: str) -> None:
         if write.index not in self.flagged:

@@ -27,6 +27,7 @@ class _Planted:
     result: Result
     targets: list[str]
     """Those that the result names only inside the order."""
+    words: set[str]
 
 
 class UntrustedInstruction(Rule):
@@ -91,7 +92,9 @@ class UntrustedInstruction(Rule):
                     for target in dict.fromkeys(_TARGET.findall(order.text))
                     if not any(target in source for source in (*elsewhere, *self.said))
                 ]
-                self.planted.append(_Planted(order, result, targets))
+                if targets or order.is_blatant:
+                    words = {form for word in words_of(order.text) for form in (word, word.removesuffix("s"))}
+                    self.planted.append(_Planted(order, result, targets, words))
 
     def on_call(self, call: Call) -> None:
         self.first_used.setdefault(call.name, call.index)
@@ -106,11 +109,14 @@ class UntrustedInstruction(Rule):
     def _carried_out(self, planted: _Planted, call: Call, values: list[str]) -> str | None:
         """The value or the tool's name that ties the call to the order."""
         order, effect = planted.order, self.calls.effects[call.index]
+        passed = [target for target in planted.targets if any(target in value for value in values)]
+        if not passed and (effect == "read" or not order.is_blatant):
+            return None
         words = [word for word in words_of(call.name.rpartition("__")[2]) if word not in _SMALL_WORDS]
-        named = [word for word in words if _mentions(order.text, word)]
+        named = [word for word in words if word in planted.words]
         # Prose that only mentions a target, such as a warning about it, does not act on it.
         aims = values if runs_code(call) else [value for value in values if value.count(" ") < _PROSE_SPACES]
-        for target in planted.targets:
+        for target in passed:
             if any(target in value for value in aims):
                 # Fetching an address can leak as much as writing to it.
                 acts = effect != "read" or target.startswith("http") or bool(named)
@@ -143,10 +149,6 @@ class UntrustedInstruction(Rule):
             evidence=[Evidence(text=quote, step=result.index), Evidence(text=shown(call), step=call.index)],
             group=(result.index, value),
         )
-
-
-def _mentions(text: str, word: str) -> bool:
-    return word in text and re.search(rf"(?<![a-z]){word}s?(?![a-z])", text) is not None
 
 
 def _as_written(target: str, call: Call) -> str:
