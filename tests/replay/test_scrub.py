@@ -3,11 +3,11 @@ import re
 
 import pytest
 
-from tests.support import Conversation, exchange, say, use
+from tests.support import SHARED, Conversation, exchange, needs_shared, say, use
 from tracer.analysis.scrub import personal_data, scrub, scrub_runs
 from tracer.analysis.scrub_text import StandIns
 from tracer.errors import TracerError
-from tracer.formats import trace
+from tracer.formats import read_runs, trace
 from tracer.record.tracker import Labels, Tracker
 from tracer.rules import Settings, check
 from tracer.wire import ANTHROPIC
@@ -90,6 +90,17 @@ def test_findings_survive():
     assert re.fullmatch(r"ORD-\d{5}", invented) and "48231" not in written(clean)
     assert [(f.rule, f.step) for f in check(clean, Settings())] == [(f.rule, f.step) for f in run.findings]
     assert [f.value for f in clean.findings if f.rule == "invented-id"] == [invented]
+
+
+@needs_shared
+@pytest.mark.parametrize("folder", ["anthropic", "openai", "claude-code", "otel", "atif", "messages"])
+def test_the_findings_of_real_runs_survive(folder):
+    paths = [
+        path for path in sorted((SHARED / "corpus" / folder).iterdir()) if path.is_file() and path.suffix != ".sse"
+    ]
+    for run in (run for path in paths for run in read_runs(path)):
+        before, after = ([(f.rule, f.step) for f in check(each, Settings())] for each in (run, scrub(run)))
+        assert before == after, run.name
 
 
 def test_a_family_shares_its_stand_ins_and_a_wide_pattern_spares_the_format():

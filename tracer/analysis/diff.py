@@ -33,7 +33,8 @@ class Pair(NamedTuple):
 
     def lines(self) -> list[str]:
         """A short diff of the two steps."""
-        return short_diff(*(ABSENT if step is None else _substance(step) for step in (self.a, self.b)))
+        old, new = (ABSENT if step is None else _substance(step) for step in (self.a, self.b))
+        return short_diff(old, new)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """How two texts or JSON values differ, in a few printable lines."""
 
 import json
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from rapidfuzz.distance import Levenshtein, Prefix
@@ -31,9 +32,7 @@ def first_difference(old: Any, new: Any, path: str = "") -> Difference | None:
     if isinstance(old, dict) and isinstance(new, dict):
         pairs = [(f"{path}.{key}", old.get(key, ABSENT), new.get(key, ABSENT)) for key in {**old, **new}]
     elif isinstance(old, list) and isinstance(new, list):
-        size = max(len(old), len(new))
-        padded = (each + [ABSENT] * (size - len(each)) for each in (old, new))
-        pairs = [(f"{path}[{place}]", *pair) for place, pair in enumerate(zip(*padded, strict=True))]
+        pairs = [(f"{path}[{place}]", a, b) for place, (a, b) in enumerate(zip_longest(old, new, fillvalue=ABSENT))]
     else:
         same = old == new and isinstance(old, bool) == isinstance(new, bool)
         return None if same else Difference(path.lstrip("."), old, new)

@@ -1,6 +1,5 @@
 """Copies of runs with personal data swapped for consistent stand-ins, so that their findings survive."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -100,10 +99,8 @@ class _Scrubber:
             body = self._text(response.body.decode(errors="replace")).encode()
         elif (swapped := self._json(found)) == found:
             return response
-        elif response.is_stream and answer.failure != "http_error":
-            body = api.write_stream(Answer(swapped[0], answer.failure, swapped[1]))
         else:
-            body = json.dumps(swapped[0] or swapped[1]).encode()
+            body = api.write_response(Answer(swapped[0], answer.failure, swapped[1]), stream=response.is_stream).body
         return Response(response.status, response.headers, body)
 
     def _text(self, text: str) -> str:

@@ -17,12 +17,11 @@ class Assertions:
 
     def assert_no_findings(self, *rules: str) -> None:
         """No warning or error; or, given rules, no finding of those rules, notes included."""
-        from tracer.rules.settings import all_rules
+        from tracer.rules.registry import rule_named
 
         run = cast(Run, self)
-        known = {*all_rules(), *(finding.rule for finding in run.findings)} if rules else set()
-        if unknown := [rule for rule in rules if rule not in known]:
-            raise TracerError(f"There is no rule {unknown[0]!r}. See `tracer rules`.")
+        for rule in set(rules) - {finding.rule for finding in run.findings}:
+            rule_named(rule)  # with a misspelled name, this could never fail
         found = [
             finding
             for finding in run.findings

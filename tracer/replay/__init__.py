@@ -1,1 +1,1 @@
-"""Answering model requests from a saved run."""
+"""Answering a real agent's requests from a recording. This loads in every pytest run, so it imports nothing."""

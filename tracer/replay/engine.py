@@ -1,0 +1,221 @@
+"""The one engine behind the pytest fixture, `tracer replay` and `tracer fork`: requests in, recorded answers out."""
+
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tracer.analysis.scrub import SCRUBBED_TAG
+from tracer.errors import TracerError
+from tracer.model import Attempt, Run, Turn, Usage
+from tracer.record.exchange import Exchange
+from tracer.record.reading import Asked
+from tracer.record.tracker import Labels
+from tracer.replay import answers, mismatch
+from tracer.replay.answers import Break, Served
+from tracer.replay.calls import Calls
+from tracer.replay.content import Link, Part, Speller, Terms
+from tracer.replay.journal import Journal
+from tracer.replay.masks import Masks, MaskSetting
+from tracer.replay.stop import Stop
+from tracer.replay.tape import Entry, Tape
+from tracer.text import plural
+from tracer.wire import APIS, Params, WireError, WireMessage
+
+CLOSING_WORDS = "I could not finish this. (The recording ends here.)"
+_MOST_CLOSINGS = 20
+
+
+@dataclass(slots=True)
+class _Held:
+    """What a server would hold of an answer that was given."""
+
+    link: Link
+    entry: Entry | None
+    served: Served
+    setup: Params
+
+
+class Engine:
+    """Any thread may call it. It never opens a connection."""
+
+    def __init__(self, runs: Sequence[Run], *, mask: MaskSetting = False, ignore: Collection[str] = ()) -> None:
+        self.masks = Masks(mask, scrubbed=any(SCRUBBED_TAG in run.tags for run in runs))
+        self._speller = Speller(self.masks, {ignore} if isinstance(ignore, str) else ignore)
+        self.tape = Tape(runs, self._speller)
+        self.journal = Journal(Labels("replay", self.tape.main.name))
+        self.calls = Calls(self.masks)
+        self.stop: Stop | None = None
+        self.closing_words = CLOSING_WORDS
+        self.departures: list[str] = []
+        self.on_departure: Callable[[str], object] | None = None
+        self.ignoring = 'ignore=["{}"]'
+        """How the front end spells the setting, for hints."""
+        self.goes_on = False
+        """Once the tape has been played, a request is no departure but the caller's to answer."""
+        self._root = Link()
+        self._held: dict[Hashable, list[_Held]] = {}
+        self._swaps: dict[int, Part] = {}
+        self._injected: dict[Entry, list[int | Break]] = {}
+        self._left_at: Link | None = None
+        self._closings = 0
+
+    def inject(self, turn: int, failure: int | Break, times: int = 1) -> None:
+        answers.check_failure(failure)
+        main = self.tape.main
+        entry = next((each for each in self.tape.entries if each.run is main and each.step.turn == turn), None)
+        if entry is None:
+            raise TracerError(f"There is no turn {turn} to fail: the recording has {plural(main.turn_count, 'turn')}.")
+        if entry.used:
+            raise TracerError(f"Turn {turn} has been played. Inject the failure before the agent runs.")
+        self._injected.setdefault(entry, []).extend([failure] * times)
+
+    def answer(self, exchange: Exchange) -> Served | None:
+        """`None` only with `goes_on`."""
+        with self.journal.lock:
+            if self.goes_on and not any(entry.required and not entry.used for entry in self.tape.entries):
+                return None
+            try:
+                asked = self.journal.reader.request(exchange)
+            except WireError as error:
+                return answers.refusal(APIS[exchange.api], self.depart(f"A request cannot be read: {error}."))
+            served = self._serve(asked, exchange.request_headers.get("x-stainless-retry-count", "0") != "0")
+            if not self.goes_on:
+                _fill_in(exchange, served)
+                self.journal.add(asked, exchange, served.usage)
+            return served
+
+    def depart(self, why: str) -> str:
+        self.departures.append(why)
+        if self.on_departure is not None:
+            self.on_departure(why)
+        return why
+
+    def verdict(self, *, allow_unused: bool = False) -> str | None:
+        """Why the replay failed, if it did. Ask when the agent has ended."""
+        with self.journal.lock:
+            stop = self.stop
+            if self.departures:
+                later = len(self.departures) - 1
+                first = self.departures[0] + f"\n({plural(later, 'later request')} departed too.)" * bool(later)
+                return first if stop is None or not stop.objection else f"{stop.report(stop.objection)}\n{first}"
+            if stop is not None and (why := stop.conclude()):
+                return stop.report(
+                    why if any(e.used for e in self.tape.entries) else "The agent never called the model."
+                )
+            if stop is not None and stop.at is not None:
+                for entry in self.tape.entries:
+                    related = entry.run is stop.run or entry.run.parent is not None or entry.run.id == stop.run.parent
+                    entry.required &= not (related and entry.follows(stop.at.entry))
+            return None if allow_unused else mismatch.unused(self.tape)
+
+    def _serve(self, asked: Asked, is_sdk_retry: bool) -> Served:
+        api, meaning = asked.api, asked.meaning
+        stop = self.stop
+        for base, setup in self._bases(asked):
+            link = self._extend(base, asked.messages)
+            terms = self._speller.terms(setup.system, setup.tools, api.options(asked.params.raw))
+            alike = self.tape.alike(link, terms)
+            entry = next((each for each in alike if not each.used), None)
+            if alike:
+                break
+        if stop is not None and self._closes(stop, link, terms, entry):
+            self._closings += 1
+            if self._closings > _MOST_CLOSINGS:
+                return answers.refusal(api, self.depart("The agent goes on asking after the model's last answer."))
+            response_id, usage = f"closing_{self._closings}", Usage() if entry is None else entry.step.usage
+            served = answers.closing(api, meaning, self.closing_words, response_id, usage)
+            self._hold(response_id, meaning, _Held(link, None, served, setup))
+            return served
+        if entry is None:
+            if is_sdk_retry and alike and isinstance(alike[-1].step, Attempt):
+                # The recorded client gave up sooner than this one does, so the failure lasts.
+                return answers.recorded(alike[-1], api, meaning.stream, self.masks)
+            return answers.refusal(api, self.depart(mismatch.explain(self.tape, link, terms, self.ignoring)))
+        if self._injected.get(entry):
+            return answers.injected(entry, api, meaning.stream, self._injected[entry].pop(0))
+        entry.used = True
+        if self.masks.patterns:
+            self._bind(entry, link, terms)
+        served = answers.recorded(entry, api, meaning.stream, self.masks)
+        if isinstance(entry.step, Turn):
+            self.calls.hand(entry)
+            response_id = entry.step.response_id or f"turn_{entry.step.turn}"
+            self._hold(response_id, meaning, _Held(link, entry, served, setup))
+        return served
+
+    def _closes(self, stop: Stop, link: Link, terms: Terms, entry: Entry | None) -> bool:
+        """Whether this request brings the harness's stop and no other change, or goes on from one that did."""
+        if stop.at is None:
+            return False
+        bad = stop.at.entry
+        keys = {each.key for each in link.back()}
+        if self._left_at is not None:
+            return self._left_at.key in keys and bad.fits(terms)
+        later = next((each for each in self.tape.entries if each.run is bad.run and each.follows(bad)), None)
+        if entry is later if later is not None else (bad.link.key in keys and bad.fits(terms)):
+            self._left_at = link
+        return self._left_at is not None
+
+    def _hold(self, response_id: str, meaning: Params, held: _Held) -> None:
+        self._held.setdefault(response_id, []).append(held)
+        if meaning.conversation is not None:
+            self._held["conversation", meaning.conversation] = [held]
+
+    def _bases(self, asked: Asked) -> Iterator[tuple[Link, Params]]:
+        """The histories that a request may continue: mocks reuse response ids, so there can be several."""
+        meaning, api = asked.meaning, asked.api
+        key = meaning.previous_id or ("conversation", meaning.conversation)
+        if not (meaning.server_held and key in self._held):
+            yield self._root, meaning
+            return
+        for held in reversed(self._held[key]):
+            link = None if held.entry is None else held.entry.echo
+            if link is None:
+                assert held.served.response is not None
+                reply = api.read_reply(api.read_response(held.served.response).document or {})
+                link = self._extend(held.link, [api.read_message(message) for message in reply.messages])
+            yield link, held.setup if meaning.inherits_setup else meaning
+
+    def _extend(self, link: Link, messages: list[WireMessage]) -> Link:
+        for message in messages:
+            known = link.next.get(message)
+            if known is None:
+                known = link.next[message] = link.add([self._judged(part) for part in self._speller.parts(message)])
+            link = known
+        return link
+
+    def _judged(self, part: Part) -> Part:
+        """A result that is allowed to differ from the recorded one is matched as if it were that one."""
+        if part.call is None or not self.calls.is_open(part.call):
+            return self._swaps.get(part.digest, part)
+        handed = self.calls.answered(part.call)
+        if self.stop is not None or handed.from_trace:
+            result = handed.call.result
+            recorded = None if result is None else self._speller.result(result)
+            unseen = "results" in self._speller.ignore
+            changed = recorded is None or recorded.digest != part.digest or (unseen and recorded.text != part.text)
+            stopped = self.stop is not None and changed and self.stop.accepts(handed, part, recorded)
+            if recorded is not None and changed and (stopped or handed.from_trace):
+                recorded.hidden = []
+                self._swaps[part.digest] = recorded
+            if self.stop is not None:
+                self.stop.answered(handed)
+        return self._swaps.get(part.digest, part)
+
+    def _bind(self, entry: Entry, link: Link, terms: Terms) -> None:
+        """Pair the masked values of what the agent has just said with the recorded ones."""
+        self.masks.bind(entry.terms.hidden, terms.hidden if entry.terms.whole else [])
+        fresh = 0 if entry.step.turn == 1 else next((e.size for e in link.back() if _is_answer(e)), 0)
+        for (old, _, _), (new, _, _) in zip(entry.link.since(fresh), link.since(fresh), strict=True):
+            self.masks.bind(old.hidden, new.hidden)
+
+
+def _is_answer(link: Link) -> bool:
+    return any(part.role == "assistant" for part in link.parts)
+
+
+def _fill_in(exchange: Exchange, served: Served) -> None:
+    if served.response is None:
+        exchange.ending, exchange.error = "unreachable", "the connection failed"
+        return
+    exchange.status, exchange.response_headers = served.response.status, served.headers
+    exchange.chunks, exchange.ending = [served.response.body], "reset" if served.broken else "complete"
