@@ -155,11 +155,11 @@ class Exchanged(Step):
 
     @property
     def text(self) -> str:
-        return "".join([str(block.get("text", "")) for block in self.content if block.get("type") == "text"])
+        return "".join([str(block.get("text") or "") for block in self.content if block.get("type") == "text"])
 
     @property
     def thinking(self) -> str:
-        return "\n".join(str(block.get("thinking", "")) for block in self.content if "thinking" in block)
+        return "\n".join(str(block.get("thinking") or "") for block in self.content if "thinking" in block)
 
     @property
     def setup(self) -> Setup | None:
