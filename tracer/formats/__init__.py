@@ -80,7 +80,8 @@ def _recognise(source: Source) -> tuple[ModuleType, Iterator[Any]]:
             for reader in _FORMATS:
                 if reader.recognises(document):
                     return reader, chain(seen, documents)
-    raise UnknownFormatError(f"{source.path} is not {_KINDS}." if head else f"{source.path} is empty.")
+    cause = "its JSON has another shape" if head.startswith(("{", "[")) else "it does not start with { or ["
+    raise UnknownFormatError(f"{source.path} is not {_KINDS}: {cause}." if head else f"{source.path} is empty.")
 
 
 def _checked(runs: list[Run]) -> list[Run]:

@@ -70,6 +70,8 @@ def _exchange(request: Json, response: Json) -> Exchange | None:
     request_headers, request_body = _message(request)
     headers, body = _message(response)
     status = response["status_code"] if "status_code" in response else response["status"]["code"]
+    if int(status) not in range(100, 1000):
+        raise ValueError(f"{status} is no HTTP status")
     # Cassettes are often saved without their headers.
     headers.setdefault("content-type", STREAM_TYPE if _STREAM.match(body) else "application/json")
     started_at = None

@@ -8,7 +8,7 @@ from tracer.wire import APIS
 
 LONGEST_HISTORY = 1_000_000
 _ID = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
-_LARGEST = 2**40
+_LARGEST = 2**43
 _LATEST = 2**33
 
 

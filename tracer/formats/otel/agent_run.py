@@ -195,6 +195,7 @@ class AgentRun:
             self._answers += 1
             return
         status = span.attributes.get("http.response.status_code")
+        status = status if status in range(100, 1000) else None
         why = self._masker.json({"error": span.error, "error_type": span.attributes.get("error.type")})
         self._dialogue.fail(
             "http_error" if status else "unreachable", reply, duration_ms=duration, status=status, **why
