@@ -52,7 +52,7 @@ _lines: dict[Hashable, _Line] = {}
 
 
 def _cost(bill: Bill, model: "ModelInfo", vendor: "Provider", when: datetime) -> float:
-    """Asking genai-prices for every bill is slow. Within one tier a price is linear, so each unit's rate is asked for once."""
+    """Asking genai-prices is slow. Within a tier a price is linear, so each unit's rate is asked for once."""
     units, variant = bill.units, cast(Any, bill.variant)
     whole, written = units.get("input_tokens", 0), units.get("cache_write_tokens", 0)
     if units.get("cache_read_tokens", 0) + written > whole or units.get("cache_write_1h_tokens", 0) > written:
