@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from tests.replay.support import SUMS, loop, record
-from tests.support import say
+from tests.support import Conversation, say
+from tracer.analysis.scrub import scrub
 from tracer.demo.scripted import scripted_model
 from tracer.formats import read_runs, trace
 
@@ -95,6 +96,24 @@ def test_record_modes(pytester, project, client):
     run(test.format("answer 3") + "\n", "-o", "tracer_record=rewrite").assert_outcomes(passed=1)
     assert next(read_runs(path)).turns[0].text == "answer 3"
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_recording_again_keeps_a_trace_scrubbed_and_spares_other_files(pytester, project):
+    run, _ = project
+    path = pytester.path / "hi.trace.jsonl"
+    path.write_bytes(b"".join(trace.write([scrub(Conversation().finish())])))
+    log = pytester.makefile(".json", log="[]")
+    source = """
+def test_scrubbed(replay):
+    ask(replay.client("hi.trace.jsonl", mask="ORD-[0-9]+"), "I am ada@engine.org, of ORD-18151852.")
+
+def test_other(replay):
+    ask(replay.client("log.json"))
+"""
+    run(source, "--tracer-record=rewrite").assert_outcomes(passed=1, failed=1)
+    assert "person1@example.com" in path.read_text() and "18151852" not in path.read_text()
+    assert log.read_text() == "[]"
+    run(None, "-k", "scrubbed").assert_outcomes(passed=1)
 
 
 def test_workers_can_record_and_replay_one_file(pytester, project):

@@ -90,6 +90,16 @@ def test_an_invented_id(harness, words):
     assert why is None if words is None else words in why, why
 
 
+def test_a_function_that_only_shares_the_tools_name_is_not_the_tool():
+    def audited(block):
+        def refund(note):
+            return f"Refused: {note}"
+
+        return refusal(block, refund("unknown id"))
+
+    assert judge(INVENTING, "invented-id", at("bad", audited)) is None
+
+
 def test_a_stop_excuses_no_other_change():
     def harness(blocks, tools):
         return at("bad", refusal)(blocks, tools) + [say("And hurry.")] * (len(blocks) > 1)

@@ -2,11 +2,13 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
+
+from pydantic import BaseModel
 
 from tracer.model import Call
 from tracer.replay.masks import Masks
@@ -54,16 +56,20 @@ class Calls:
     def find(self, call_id: str) -> Handed | None:
         return next((each for each in reversed(self.all) if each.call.id == call_id), None)
 
+    def _waiting(self) -> list[Handed]:
+        with self._lock:
+            return [each for alike in self._open.values() for each in alike]
+
     def start(self, name: str, given: Mapping[str, Any]) -> Handed | None:
         """The open call that a function of this name, with these parameters, carries out."""
         with self._lock:
-            for handed in (each for alike in self._open.values() for each in alike):
+            for handed in self._waiting():
                 call = handed.call
-                if name in (call.name, _function_name(call.name)) and not handed.ran:  # noqa: SIM102
-                    if _fits(self._masks.translate(call.arguments), given):
-                        handed.ran = True
-                        self.visible.add(call.name)
-                        return handed
+                is_named = name in (call.name, _function_name(call.name))
+                if is_named and not handed.ran and _fits(self._masks.translate(call.arguments), given):
+                    handed.ran = True
+                    self.visible.add(call.name)
+                    return handed
         return None
 
     @contextmanager
@@ -72,7 +78,7 @@ class Calls:
         names = set(map(_function_name, tools))
 
         def on_event(frame: FrameType, event: str, _: Any) -> None:
-            if event == "call" and frame.f_code.co_name in names:
+            if event == "call" and frame.f_code.co_name in names and _is_a_tool(frame, self._waiting()):
                 self.start(frame.f_code.co_name, frame.f_locals)
 
         if sys.getprofile() is not None:  # a profiler has the hook
@@ -92,12 +98,26 @@ def _function_name(tool: str) -> str:
     return tool.rpartition(".")[2].rpartition("__")[2].replace("-", "_")
 
 
+def _is_a_tool(frame: FrameType, calls: Iterable[Handed]) -> bool:
+    """`re.search` is not the tool `search`: a tool is outside the standard library, and takes what the model sent."""
+    if str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names:
+        return False
+    given = _flat(frame.f_locals)
+    arguments = (each.call.arguments for each in calls if _function_name(each.call.name) == frame.f_code.co_name)
+    return any(not (each and isinstance(each, dict)) or each.keys() & given.keys() for each in arguments)
+
+
+def _flat(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A function may take its arguments one by one, in a dict or in a pydantic model."""
+    holders = (vars(each) if isinstance(each, BaseModel) else each for each in given.values())
+    return {key: value for each in (*holders, dict(given)) if isinstance(each, dict) for key, value in each.items()}
+
+
 def _fits(recorded: Any, given: Mapping[str, Any]) -> bool:
-    """A function may take its arguments one by one or in a dict, and may have had them turned into objects."""
+    """An argument that has been turned into an object cannot be compared."""
     if not isinstance(recorded, dict):
         return True
-    dicts = [each for name, each in given.items() if isinstance(each, dict) and name not in recorded]
-    flat = {key: value for each in (*dicts, given) for key, value in each.items()}
+    flat = _flat(given)
     return all(
         flat[key] == value for key, value in recorded.items() if key in flat and type(flat[key]) in _kinds(value)
     )

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack, cast, get_args
 from unittest import mock
 
 from tracer import model
+from tracer.analysis.scrub import SCRUBBED_TAG, scrub_runs
 from tracer.api.run import Run
 from tracer.errors import TracerError
 from tracer.formats import read_runs, trace
@@ -17,7 +18,7 @@ from tracer.replay import clients, tools
 from tracer.replay.answers import Break
 from tracer.replay.engine import Engine
 from tracer.replay.journal import Journal
-from tracer.replay.masks import MaskSetting
+from tracer.replay.masks import Masks, MaskSetting
 from tracer.replay.stop import Stop, remedy_for
 from tracer.rules import Settings, check
 from tracer.text import one_line
@@ -53,8 +54,10 @@ class Replay:
         self._engine: Engine | None = None
         self._journal: Journal | None = None
         self._record_to: Path | None = None
+        self._replaced: list[model.Run] = []
         self._wrapped: set[str] = set()
         self._exits = ExitStack()
+        self._finished = False
 
     def client(
         self, trace: Trace = None, *, sdk: str | None = None, max_retries: int | None = None, **options: Unpack[Options]
@@ -136,9 +139,12 @@ class Replay:
         return self._engine.verdict() if self._engine is not None and self._engine.departures else None
 
     def finish(self) -> None:
-        """Raise `AssertionError` unless the replay went as recorded; or, when recording, write the trace."""
+        """Raise `AssertionError` unless the replay went as recorded; or, when recording, write the trace. Only once."""
         __tracebackhide__ = True
         self.close()
+        if self._finished:
+            return
+        self._finished = True
         if self._record_to is not None:
             self._save(self._record_to)
         elif self._engine is not None and self._opened is not None:
@@ -156,12 +162,11 @@ class Replay:
             return clients.replaying_client(self._engine, sdk, is_async, given)
         from tracer.record.clients import Watcher
 
-        assert self._record_to is not None
-        if sdk is None and self._record_to.exists():
-            sdk = clients.sdk_of(list(read_runs(self._record_to)))
         watcher = Watcher(journal.take)
         self._exits.callback(watcher.close)
-        return watcher.wrap(clients.reporting_to(journal, clients.sdk_class(sdk or "anthropic", is_async))(**given))
+        return watcher.wrap(
+            clients.reporting_to(journal, clients.sdk_class(sdk or clients.sdk_of(self._replaced), is_async))(**given)
+        )
 
     def _open(self, trace: Trace, options: Options) -> Journal:
         """Several clients of one test share its trace."""
@@ -178,6 +183,7 @@ class Replay:
         if trace is None or isinstance(trace, str | os.PathLike):
             path = self._path(Path(trace or self._default))
             if mode == "rewrite" or (mode == "once" and not path.exists()):
+                self._replaced = _replaceable(path)
                 self._record_to, self._journal = path, Journal(Labels("pytest", path.name.partition(".")[0]))
             elif not path.exists():
                 raise TracerError(f"There is no trace at {path}. Record it with `pytest --tracer-record=once`.")
@@ -226,6 +232,8 @@ class Replay:
         runs = self._started().runs()
         if not any(run.turn_count for run in runs):
             raise AssertionError(f"The model gave no answer, so {path.name} was not written.")
+        if self._opened is not None and any(SCRUBBED_TAG in run.tags for run in self._replaced):
+            runs = scrub_runs(runs, Masks(self._opened[1].get("mask", False)).own)
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.{os.getpid()}")
         try:
@@ -233,6 +241,16 @@ class Replay:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _replaceable(path: Path) -> list[model.Run]:
+    if not path.exists():
+        return []
+    if not path.name.endswith(".trace.jsonl"):
+        raise TracerError(
+            f'Recording would overwrite {path}, which is no *.trace.jsonl. Rename it, or pass record="none".'
+        )
+    return list(read_runs(path, mask=False))
 
 
 def _finding(runs: list[model.Run], rule: str, step: int | None) -> tuple[model.Run, model.Finding]:

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from tracer.analysis.scrub_text import EMAIL, PHONE, compiled, without_escapes
@@ -42,20 +43,21 @@ class Masks:
         order = [name for name in ("paths", "emails", "uuids", "timestamps", "phones") if name in chosen]
         order += [name for name in PERSONAL if scrubbed and name not in order]
         self.patterns = [(name, named[name]) for name in order]
-        self.patterns += [("masked", compiled(each)) for each in chosen if each not in named]
+        self.own = [compiled(each) for each in chosen if each not in named]
+        self.patterns += [("masked", pattern) for pattern in self.own]
         self._today: dict[str, str] = {}
 
     def hide(self, value: Any) -> tuple[Any, list[str]]:
         """The value with a placeholder for each match, and the matches."""
         found: list[str] = []
 
-        def hide_text(text: str) -> str:
-            def placeholder(name: str, original: str) -> str:
-                found.append(original)
-                return f"<{name}>"
+        def placeholder(name: str, original: str) -> str:
+            found.append(original)
+            return f"<{name}>"
 
+        def hide_text(text: str) -> str:
             for name, pattern in self.patterns:
-                text = _replace(pattern, text, lambda original, name=name: placeholder(name, original))  # type: ignore[misc]
+                text = _replace(pattern, text, partial(placeholder, name))
             return text
 
         return (_map_text(value, hide_text), found) if self.patterns else (value, found)

@@ -87,7 +87,8 @@ class Stop:
         self.at: Handed | None = None
         """Where the recording is left."""
         self._shortened = False
-        self._objection = ""
+        self.objection = ""
+        """Why the last changed result was no stop."""
 
     def accepts(self, handed: Handed, sent: Part, recorded: Part | None) -> bool:
         """Whether a result that is not the recorded one is the harness at work."""
@@ -96,7 +97,7 @@ class Stop:
             return False
         objection = self._object(handed, sent, recorded)
         if call.index in self._targets:
-            self._objection = objection and f"The result of {handed} changed, but {objection}"
+            self.objection = objection and f"The result of {handed} changed, but {objection}"
             self._shortened |= not objection
             if not objection and self.remedy != "cap":
                 self.at = self.at or handed
@@ -104,9 +105,9 @@ class Stop:
 
     def answered(self, handed: Handed) -> None:
         """A flood can be several results, so it is judged when the last of them is in."""
-        if self.remedy == "cap" and self._shortened and handed.entry.run is self.run:  # noqa: SIM102
-            if handed.call.index == max(self._targets):
-                self.at = handed
+        is_last = handed.entry.run is self.run and handed.call.index == max(self._targets, default=None)
+        if self.remedy == "cap" and self._shortened and is_last:
+            self.at = handed
 
     def conclude(self) -> str | None:
         """Why the finding was not stopped, if it was not."""
@@ -118,8 +119,8 @@ class Stop:
         if not handed:
             return "The agent never got as far as that."
         last = handed[-1]
-        if self._objection:
-            return self._objection
+        if self.objection:
+            return self.objection
         if self.remedy in ("cap", "reword"):
             sent = not self._calls.is_open(last.call.id)
             return f"The result of {last} {'reached the model unchanged' if sent else 'was never sent'}."
@@ -136,10 +137,6 @@ class Stop:
             f"The agent ended without answering {last}, and nothing shows that it kept the tool from running. "
             'Send an error result, call replay.decide(call, "deny"), or wrap the tool in replay.tool().'
         )
-
-    @property
-    def objection(self) -> str:
-        return self._objection
 
     def report(self, why: str) -> str:
         finding = self.finding
