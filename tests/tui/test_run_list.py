@@ -83,6 +83,8 @@ async def test_findings_of_other_rules_are_redone_behind_the_screen(db):
     save(db, run, checked=False)
     async with user_of(db, "bad") as user:
         assert user.screen.finding.rule == "invented-id"
+        await user.press("escape")
+        assert isinstance(user.screen, RunList)
     save(db, run, checked=False)
     async with user_of(db) as user:
         await user.poll()

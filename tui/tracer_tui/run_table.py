@@ -12,7 +12,7 @@ from tracer_tui.figures import STATUS_INKS, run_name, short, when
 from tracer_tui.library import Listed
 from tracer_tui.line import GAP, Line, Piece, cell, fit, joined, width_of
 
-FILTER_HINT = "name  status:failed  rule:retry-loop  tool:NAME  model:NAME  cost:0.50  tag:K=V"
+FILTER_HINT = "part of a name, status:failed, rule:X, tool:X, model:X, cost:0.50, tag:K=V"
 _FIELDS = {"status": "status", "rule": "rule", "tool": "tool", "model": "model", "cost": "min_cost", "parent": "parent"}
 
 

@@ -104,8 +104,10 @@ class BreakpointScreen(View):
             return [([Piece("Breakpoint", "strong")], []), ([Piece("Nothing is held.", "quiet")], [])]
         title = [Piece("■ Held", "strong warning"), GAP, Piece(pending.tool or "the model's answer", "strong")]
         others = sum(each.id != pending.id for each in self.waiting)
-        seconds = max(0, int((pending.expires_at or 0) - time.time()))
-        clock = f"denied in {seconds // 60}:{seconds % 60:02} without an answer" if self._is_held else "no longer held"
+        clock = "" if self._is_held else "no longer held"
+        if self._is_held and pending.expires_at:
+            minutes, seconds = divmod(max(0, int(pending.expires_at - time.time())), 60)
+            clock = f"denied in {minutes}:{seconds:02} without an answer"
         where = Piece(f"{pending.run} · turn {pending.turn}", "quiet")
         return [(title, [Piece(f"{others} more held" * bool(others), "warning")]), ([where], [Piece(clock, "quiet")])]
 
@@ -121,7 +123,7 @@ class BreakpointScreen(View):
             ("d", "deny"),
             ("x", "abort"),
             *others,
-            ("Enter", "run"),
+            ("Enter", "view the run"),
             ("Esc", "back"),
         ]
 

@@ -149,6 +149,7 @@ class LedgerScreen(View):
         self.results.place(0, len(self._results))
         peak = max(range(len(found.turns)), key=lambda place: found.turns[place].total, default=0)
         self.turns.place(peak, len(found.turns))
+        self.shrink_to(self.turns, self.turns)
         if found.turns:
             most, window = found.turns[peak].total, found.turns[peak].window
             # Against the whole window, a short run would be no bar at all.

@@ -178,7 +178,7 @@ class RunScreen(RunPanes):
         elif len(self.app.screen_stack) > 1:
             self.app.pop_screen()
         else:
-            self.say("q quits. `tracer` without a RUN lists all runs.")
+            await self.app.push_screen(RunList(self.library))
 
     def action_tab(self, tab: str) -> None:
         self.detail.tab = tab

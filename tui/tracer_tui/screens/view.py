@@ -60,9 +60,9 @@ class View(Screen[None], inherit_bindings=False):
     def side(self) -> Widget:
         return self.query_one("#side")
 
-    def shrink_to(self, rows: Rows) -> None:
-        """A short list leaves its room to the detail below it."""
-        self.side.styles.max_height = max(rows.count + rows.head_lines + 1, _LEAST_LIST_HEIGHT)
+    def shrink_to(self, rows: Rows, holder: Widget | None = None) -> None:
+        """A short list leaves its room to the pane below it."""
+        (holder or self.side).styles.max_height = max(rows.count + rows.head_lines + 1, _LEAST_LIST_HEIGHT)
 
     def banner(self, width: int) -> list[tuple[Line, Line]]:
         raise NotImplementedError

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tracer.analysis.detail_text import Mark
 
 _LONGEST = 100_000
+_START_OF_LONGER = 15_000
 _INKS = {
     "Name.Tag": "key",
     "Name.Function": "accent",
@@ -28,7 +29,7 @@ _INKS = {
 
 
 def syntax_marks(text: str, language: str) -> Iterator[Mark]:
-    """Marks for the start of the text; what lies far beyond any screen stays plain."""
+    """Of a very long text only the first screens are marked, since one token can be as long as the text."""
     from pygments.lexers import get_lexer_by_name
     from pygments.util import ClassNotFound
 
@@ -37,7 +38,7 @@ def syntax_marks(text: str, language: str) -> Iterator[Mark]:
     except ClassNotFound:
         return
     # Lexers report wrong offsets inside embedded code, so these are counted here.
-    place = 0
-    for _, token, value in lexer.get_tokens_unprocessed(text[:_LONGEST] + "\n"):
+    place, stop = 0, _LONGEST if len(text) <= _LONGEST else _START_OF_LONGER
+    for _, token, value in lexer.get_tokens_unprocessed(text[:stop] + "\n"):
         ink = _INKS.get(".".join(token[:2])) or _INKS.get(".".join(token[:1]), "")
         yield Mark(place, place := place + len(value), ink)
