@@ -99,6 +99,22 @@ def test_a_trace_without_content_has_calls_and_no_false_alarms(tmp_path):
     assert [finding for finding in check(run, Settings()) if finding.is_fault] == []
 
 
+def test_messages_logged_in_outline_count_as_not_recorded(tmp_path):
+    def outline(asked, answer):
+        def bare(message):
+            said = parts(message)
+            return {
+                **said,
+                "parts": [{k: part[k] for k in ("type", "id", "name") if k in part} for part in said["parts"]],
+            }
+
+        return {**CHAT, "gen_ai.input.messages": list(map(bare, asked)), "gen_ai.output.messages": [bare(answer)]}
+
+    (run,) = load(tmp_path, spans(outline))
+    assert [list(call.arguments) for call in run.calls] == [["[not recorded]"]] * 2
+    assert [notice.reason for notice in run.of_type(Notice)] == ["unseen"]
+
+
 def test_an_agent_within_a_tool_is_a_child_run(tmp_path):
     tool = span(5, {"openinference.span.kind": "TOOL", "tool.name": CALLS[1][1]}, status={"code": "ERROR"})
     helper = span(9, as_genai([{"role": "user", "content": "Check it."}], {"role": "assistant", "content": "No."}), 5)

@@ -35,7 +35,9 @@ def command(paths: tuple[Path, ...], claude_code: bool, no_check: bool, as_json:
     database = Database(db)
     settings = None if no_check else database.settings
     with progress_bar("Importing") as on_progress:
-        report = import_files([*paths, *([claude_code_folder()] if claude_code else ())], database.path, settings, on_progress)
+        report = import_files(
+            [*paths, *([claude_code_folder()] if claude_code else ())], database.path, settings, on_progress
+        )
     if not paths:  # Claude Code keeps other files beside its transcripts
         report.skipped.clear()
     if as_json:

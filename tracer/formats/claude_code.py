@@ -72,14 +72,17 @@ def _callers(path: Path, _changed: int) -> dict[str, Any]:
 
 
 def _opening_words(chain: Chain) -> str:
+    """The first prompt, or the first command that went to the model rather than printing something itself."""
+    command = ""
     for entry in chain.entries:
+        if entry.kind == "turn" and command:
+            break
         if entry.kind == "user" and not entry.injected:
             text = text_of([block for block in entry.content if block.get("type") == "text"]).strip()
-            if command := _COMMAND.search(text[:1000]):
-                return one_line(command[1], 60)
             if text and not text.startswith("<"):
                 return one_line(text, 60)
-    return ""
+            command = found[1] if (found := _COMMAND.search(text[:1000])) else ""
+    return one_line(command, 60)
 
 
 class _Replaying:
@@ -119,7 +122,7 @@ class _Replaying:
         facts = self._chain.facts
         known = "\n".join(f"{label}: {facts[key]}" for key, label in _FACTS.items() if key in facts)
         self._dialogue.set_up(None, known, None)
-        self._dialogue.unseen(_UNSEEN)
+        self._dialogue.unseen(_UNSEEN, prompt_only=True)
 
     def _take(self, entry: Entry) -> None:
         dialogue, builder = self._dialogue, self._builder

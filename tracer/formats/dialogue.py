@@ -85,8 +85,8 @@ class Dialogue:
             self.params = params
             self.builder.configure(Params(model=model, system=system or None, tools=tools or None))
 
-    def unseen(self, text: str) -> None:
-        self.builder.notice(Notice(reason="unseen", text=text))
+    def unseen(self, text: str, *, prompt_only: bool = False) -> None:
+        self.builder.notice(Notice(reason="unseen", text=text, prompt_only=prompt_only))
 
     def hear(self, *messages: Json) -> None:
         """What the client adds after the last answer."""

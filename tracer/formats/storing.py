@@ -60,7 +60,7 @@ class Storing:
             return
         self._check(run)
         if stored is None and (weight := _weight(run, range(len(run.steps)))) < 1:
-            self._waiting.append((run, pack(run, self._settings and self._settings.key)))
+            self._waiting.append((run, pack(run, self._settings.key if self._settings else None)))
             self._weight += weight
             if self._weight >= 1:
                 self._flush()

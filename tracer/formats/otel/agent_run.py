@@ -28,10 +28,14 @@ class ModelCall:
     @classmethod
     def of(cls, span: Span, masker: Masker) -> "ModelCall":
         messages = masker.json(conventions.inputs(span))
+        answer = masker.json(conventions.output(span))
+        if messages and all(_is_hollow(block) for message in messages for block in message["content"]):
+            messages = []  # with content switched off, some frameworks still log the messages' outline
+            answer = [{**use, "input": None} for use in _of_type(answer or [], "tool_use")]
         opening = list(takewhile(lambda message: message["role"] == "system", messages))
         system = text_of([block for message in opening for block in message["content"]]) or None
         tools = [Tool(**masker.json(tool.model_dump(exclude_none=True))) for tool in conventions.tools(span)]
-        return cls(span, system, messages[len(opening) :], masker.json(conventions.output(span)), tools)
+        return cls(span, system, messages[len(opening) :], answer, tools)
 
     @property
     def failed(self) -> bool:
@@ -84,6 +88,8 @@ class AgentRun:
         """The last answer's calls, each with the span that carried it out."""
         self._answers = self._numbered = 0
         self._told: set[str] = set()
+        self._lacks_arguments = False
+        """Then no schema may judge its calls."""
 
     @property
     def last(self) -> ModelCall:
@@ -92,20 +98,16 @@ class AgentRun:
     def add(self, call: ModelCall) -> None:
         self._calls.append(call)
 
-    def add_tool(self, span: Span) -> None:
-        self.last.tool_spans.append(span)
-
     def finish(self) -> Run:
         """Call after the caller's `finish`."""
         system, tools = None, list[Tool]()
-        for call in self._calls:
+        completed = [(call, *self._complete(call)) for call in self._calls]
+        for call, answer, uses in completed:
             system = call.system or (system if call.continues else None)
             tools = call.tools or (tools if call.continues else [])
             self._builder.now = call.span.start
-            answer, uses = self._complete(call)
             model = self._masker.json(conventions.model_of(call.span))
-            # A schema says nothing about arguments that were not recorded.
-            self._dialogue.set_up(model, system, tools if call.answer is not None else None)
+            self._dialogue.set_up(model, system, None if self._lacks_arguments else tools)
             self._hear(call)
             self._answer(call, answer, model)
             self._open = uses if not call.failed else []
@@ -177,6 +179,7 @@ class AgentRun:
             use["id"] = str(use["id"] or own.get("id") or f"call_{self._numbered}")
             if use["input"] is None:  # distinct, so that unknown calls do not pass for repeats
                 use["input"] = {"[not recorded]": f"call {self._numbered}"}
+                self._lacks_arguments = True
             if span is not None:
                 self.call_ids[span] = use["id"]
             uses.append((use, span))
@@ -209,6 +212,11 @@ class AgentRun:
 
 def _of_type(blocks: list[Block], kind: str) -> list[Block]:
     return [block for block in blocks if block["type"] == kind]
+
+
+def _is_hollow(block: Block) -> bool:
+    is_words = block["type"] in ("text", "thinking", "tool_use", "tool_result")
+    return is_words and not any(block.get(key) for key in ("text", "thinking", "input", "content"))
 
 
 def _take(items: list[T], fits: Callable[[T], object]) -> T | None:

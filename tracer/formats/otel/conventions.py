@@ -12,6 +12,7 @@ Kind = Literal["model", "tool", "agent", "other"]
 
 ONLY_NEWS = "tracer.input.only_new"
 """Our own exports give each message once, not the whole history at every turn."""
+SYSTEM_PROMPT = ("gen_ai.system_instructions", "system_prompt")
 STOP_REASONS = {"stop": "end_turn", "tool_call": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
 
 _KINDS: dict[str, Kind] = {
@@ -97,8 +98,9 @@ def inputs(span: Span) -> list[Json]:
     """The system prompt is among them, as messages."""
     attributes = _with_events(span)
     request = _object(attributes.get(f"{_ADK}.llm_request"))
-    instructions = attributes.get("gen_ai.system_instructions") or _object(request.get("config")).get(
-        "system_instruction"
+    parameters = {**_object(request.get("config")), **_object(attributes.get("llm.invocation_parameters"))}
+    instructions = first(attributes, *SYSTEM_PROMPT) or first(
+        parameters, "system", "instructions", "system_instruction"
     )
     messages = (
         _listed(first(attributes, "gen_ai.input.messages", "ai.prompt.messages"))

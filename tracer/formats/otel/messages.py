@@ -103,7 +103,7 @@ def _is_part(value: Any) -> bool:
 
 
 def _blocks(content: Any) -> list[Block]:
-    if isinstance(content, str) and content.startswith("[{") and _are_parts(inner := parsed(content)):
+    if isinstance(content, str) and content.startswith("[") and _are_parts(inner := parsed(content)):
         content = inner
     if isinstance(content, dict) and _is_part(content):
         content = [content]

@@ -89,6 +89,11 @@ def _calls(nodes: list[_Node]) -> Iterator[_Node]:
             yield node
 
 
+def _session(span: Span, agent: object) -> tuple[str, str, object] | None:
+    conversation = span.attributes.get("gen_ai.conversation.id")
+    return ("conversation", str(conversation), agent) if conversation else None
+
+
 class _Sorter:
     def __init__(self, default_name: str) -> None:
         self._default_name, self._masker = default_name, Masker()
@@ -96,22 +101,31 @@ class _Sorter:
         self._latest: dict[object, AgentRun] = {}
         """By owner, or by trace for calls without one; and by that with the conversation's opening."""
         self._by_answer: dict[object, AgentRun] = {}
+        self._askers: dict[tuple[str, str], tuple[AgentRun, ModelCall]] = {}
         self._callers: dict[_Node, tuple[AgentRun, Span]] = {}
 
     def model(self, node: _Node) -> None:
+        if node.owner and node.owner.kind == "agent":  # some frameworks log the system prompt once, for the agent
+            inherited = first(node.owner.span.attributes, *conventions.SYSTEM_PROMPT)
+            node.span.attributes.setdefault("system_prompt", inherited)
         call = ModelCall.of(node.span, self._masker)
         place = node.owner or node.span.trace
         agent = node.owner and node.owner.kind == "agent" and conventions.agent_name(node.owner.span)
         run = self._continued(call, place, agent) or self._start(node, agent or None)
         run.add(call)
         self._latest[place] = self._latest[place, call.opening] = self._latest[node.span.trace, "any"] = run
+        if session := _session(node.span, agent):
+            self._latest[session] = run
+        for block in call.answer or ():
+            if block["type"] == "tool_use" and block["id"]:
+                self._askers[node.span.trace, str(block["id"])] = run, call
         if call.echo_of_answer is not None:
             self._by_answer[place, call.echo_of_answer] = self._by_answer[agent, call.echo_of_answer] = run
 
     def _continued(self, call: ModelCall, place: object, agent: object) -> AgentRun | None:
         """The run whose last answer the call sends back, else the one whose history it opens like and outgrows."""
         if call.continues:
-            return self._latest.get(place)
+            return self._latest.get(place) or self._latest.get(_session(call.span, agent))
         for scope in (place, agent):
             if (run := self._by_answer.get((scope, call.echo))) and run.last.echo_of_answer == call.echo:
                 return run
@@ -119,10 +133,13 @@ class _Sorter:
         return run if run and (run.last.failed or len(call.messages) > len(run.last.messages)) else None
 
     def tool(self, node: _Node) -> None:
-        run = self._latest.get(node.owner or node.span.trace) or self._latest.get((node.span.trace, "any"))
-        if run is not None:
-            run.add_tool(node.span)
-            self._callers[node] = run, node.span
+        """It goes to the answer that has its id, else to the latest one around it."""
+        span = node.span
+        latest = self._latest.get(node.owner or span.trace) or self._latest.get((span.trace, "any"))
+        if latest is not None:
+            run, call = self._askers.get((span.trace, str(conventions.tool_use(span)["id"])), (latest, latest.last))
+            call.tool_spans.append(span)
+            self._callers[node] = run, span
 
     def _start(self, node: _Node, agent: str | None) -> AgentRun:
         span = node.span
