@@ -178,6 +178,7 @@ DOCUMENTS = {
     "responses": lambda: [responses_items()],
     "a message a line": chat_messages,
     "claude-code": lambda: session().rows,
+    "claude-code in a list": lambda: [session().rows],
     "cassette": lambda: [cassette()],
     "atif": lambda: [atif()],
     "spans": spans,

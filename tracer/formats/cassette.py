@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from email.utils import parsedate_to_datetime
 from functools import partial
+from http import HTTPMethod
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -64,7 +65,7 @@ def _build(interactions: list[Json], source: Source) -> list[Run]:
 
 
 def _exchange(request: Json, response: Json) -> Exchange | None:
-    api = api_for(request["method"].upper(), urlsplit(request["uri"]).path)
+    api = api_for(HTTPMethod(str(request["method"]).strip().upper()), urlsplit(request["uri"]).path)
     if api is None:
         return None
     request_headers, request_body = _message(request)

@@ -149,7 +149,7 @@ class _Replaying:
     def _rewinds(self, entry: Entry) -> bool:
         """Whether the user went back to an earlier answer that is still in the history, and asked something else."""
         last, history = self._last_answer, self._builder.history.messages
-        if entry.kind != "user" or last is None or entry.follows == last.line or entry.follows not in self._answers:
+        if entry.kind != "user" or last is None or entry.follows == last.number or entry.follows not in self._answers:
             return False
         place, message = self._answers[entry.follows]
         return not entry.has_results and place < len(history) and history[place] is message
@@ -165,7 +165,7 @@ class _Replaying:
         duration = elapsed_ms(builder.now, entry.ended)
         self._dialogue.answer(reply, duration_ms=duration, request_id=entry.request_id)
         offered = builder.history.offered[-1]
-        self._answers[entry.line], self._last_answer = (offered.after, offered.messages[0]), entry
+        self._answers[entry.number], self._last_answer = (offered.after, offered.messages[0]), entry
 
     def _hear_waiting(self) -> None:
         """Results go first, as they do in the request."""

@@ -16,6 +16,7 @@ from tracer.formats.dialogue import moment
 from tracer.formats.source import Source
 from tracer.model import Block, Json, blocks_of, text_of
 from tracer.record.secrets import Masker
+from tracer.text import one_line
 from tracer.wire import ANTHROPIC, Params
 
 MAIN = ""
@@ -41,6 +42,8 @@ _decode = msgspec.json.Decoder(TypedDict("Row", _FIELDS, total=False)).decode  #
 
 
 def is_row(first: Any) -> bool:
+    if isinstance(first, list):
+        return any(map(is_row, first[:1]))
     if not isinstance(first, dict) or "type" not in first:
         return False
     return any(key in first for key in ("sessionId", "parentUuid", "leafUuid", "isSnapshotUpdate")) or (
@@ -55,10 +58,12 @@ class Entry:
     kind: Literal["user", "system", "assistant", "summary", "turn", "attempt"]
     content: list[Block]
     line: int = 0
+    number: int = 0
+    """Of its first row."""
     started: float | None = None
     ended: float | None = None
     follows: int = 0
-    """The line of the answer that it comes after."""
+    """The number of the answer that it comes after."""
     has_results: bool = False
     injected: bool = False
     request_id: str | None = None
@@ -94,12 +99,15 @@ class Transcript:
         self._titles: dict[str, str] = {}
         self._summaries: dict[str, str] = {}
         self._places: dict[str, tuple[str, int]] = {}
-        """Each row's chain, and the line of the answer that it belongs to or comes after."""
+        """Each row's chain, and the number of the answer that it belongs to or comes after."""
         self._setups: dict[str, Params] = {}
         """Newer versions log each request's system prompt and tools. By their hash and by the request's id."""
         self._masker = Masker()
-        for row in source.documents(_decode):
-            self._take(row, source.line)
+        self._rows = 0
+        for document in source.documents(_decode):
+            for row in document if isinstance(document, list) else (document,):
+                self._rows += 1
+                self._take(row, source)
         self.session = self._masker.json(self.session)
         own = [text for leaf, text in self._summaries.items() if leaf in self._places]  # others are of other sessions
         titles = [*own, *(self._titles[kind] for kind in _TITLES if kind in self._titles)]
@@ -108,7 +116,7 @@ class Transcript:
         for chain in self.chains.values():
             chain.turns.clear()
 
-    def _take(self, row: Json, line: int) -> None:
+    def _take(self, row: Json, source: Source) -> None:
         kind, uuid = row.get("type"), row.get("uuid")
         if kind == "summary":
             self._summaries[str(row.get("leafUuid"))] = str(row.get("summary"))
@@ -120,7 +128,9 @@ class Transcript:
         elif kind == "api-request" and row.get("shapeHash") in self._setups:
             self._setups[row["id"]] = self._setups[row["shapeHash"]]
         elif (uuid is not None or kind in ("user", "assistant")) and uuid not in self._places:
-            self._place(row, line)
+            if kind not in ("user", "assistant", "system") and "message" in row:
+                source.warn(f"messages in rows of the unknown type {one_line(str(kind), 40)!r} were left out")
+            self._place(row, source.line)
 
     def _place(self, row: Json, line: int) -> None:
         kind, uuid = row.get("type"), row.get("uuid")
@@ -138,7 +148,7 @@ class Transcript:
             self.session = str(session)
         at = moment(row.get("timestamp"))
         if kind == "assistant" and row["message"].get("model") != "<synthetic>":
-            follows = self._answer(row, key, line, at).line
+            follows = self._answer(row, key, line, at).number
         elif entry := self._entry(row, chain):
             entry.line, entry.started, entry.follows = line, at, follows
             chain.entries.append(entry)
@@ -148,9 +158,9 @@ class Transcript:
 
     def _answer(self, row: Json, key: str, line: int, at: float | None) -> Entry:
         chain, message = self.chains[key], row["message"]
-        identity = message.get("id") or f"line {line}"
+        identity = message.get("id") or f"row {self._rows}"
         if (entry := chain.turns.get(identity)) is None:
-            entry = chain.turns[identity] = Entry("turn", [], line, at, request_id=row.get("requestId"))
+            entry = chain.turns[identity] = Entry("turn", [], line, self._rows, at, request_id=row.get("requestId"))
             entry.setup = self._setups.get(row.get("requestRef") or "")
             chain.entries.append(entry)
             chain.has_answer = True

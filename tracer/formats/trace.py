@@ -95,7 +95,7 @@ def read(source: Source, documents: Iterable[Any]) -> Iterator[Family]:
         if recognises(document):
             if document["tracer"] != VERSION:
                 found = document["tracer"]
-                raise ValueError(f"it has format {found}, and this tracer reads up to {VERSION}. Upgrade tracer.")
+                raise ValueError(f"it has format {found!r}, and this tracer reads up to {VERSION}. Upgrade tracer.")
             if lines and document["run"].get("parent") not in members:
                 yield partial(_build, lines, source, reader)
                 lines, members = [], []
