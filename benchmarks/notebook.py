@@ -34,14 +34,12 @@ def read_sql(path: Path) -> pd.DataFrame:
 
 
 def show(path: Path, name: str) -> None:
-    """All that the kernel does for the first screen: the load, the displays, and the front end's opening questions."""
+    """The kernel's work for the first screen. The chart is left out, since only the short run would draw it."""
     run = tracer.load(name, db=path)
     run._repr_mimebundle_()
     stepper = run.stepper
     json.dumps(stepper.get_state())
     stepper._inspector.detail(stepper.step)
-    if not stepper._opening["overview"]["is_long"]:
-        stepper._inspector.chart()
     stepper.close()
 
 
