@@ -187,3 +187,32 @@ def test_phases(db, stream):
             run.decisions
         )
     assert shop.ran == [("lookup_order", "ORD-1001")] * 2
+
+
+async def test_the_async_tool_runner_with_an_async_person():
+    paid = []
+
+    async def issue_refund(order_id: str, amount: float) -> str:
+        paid.append(amount)
+        return "paid"
+
+    async def ask(pending):
+        return pending.arguments["amount"] < 100
+
+    calls = [use("issue_refund", order_id="ORD-1001", amount=amount) for amount in (400, 40)]
+    with Model(calls) as model, tracer.record(policy={}, ask=ask) as rec:
+        client = rec.wrap(client_for(ANTHROPIC, model.url, is_async=True))
+        tools = rec.guard([anthropic.beta_async_tool(issue_refund)])
+        await client.beta.messages.tool_runner(tools=tools, model=MODEL, max_tokens=9, messages=QUESTION).until_done()
+    assert paid == [40]
+    assert [call.result.failed for call in rec.run.calls] == [True, False]
+
+
+def test_calls_that_share_an_id_are_each_judged(db):
+    calls = [{**use("issue_refund", order_id="ORD-1001", amount=amount), "id": "call_0"} for amount in (40, 400)]
+    case = Case("within-total", refunds(check=within_total), [look(), calls], 0)
+    for place, amounts in ((in_loop, [40]), (in_own_loop, [40]), (in_proxy, [])):
+        shop = Shop()
+        with Model(*case.turns) as model:
+            place(db, case, APIS[1], model, shop, False)
+        assert [each[2] for each in shop.ran[1:]] == amounts, place.__name__

@@ -210,6 +210,21 @@ def test_tools_get_real_secrets_and_the_database_does_not(play, db):
     assert not any(key.encode() in path.read_bytes() for path in db.parent.glob("tracer.db*"))
 
 
+def test_no_piece_of_a_secret_is_left_where_text_is_cut(play, db):
+    key = "sk-ant-" + "a1B2" * 30
+
+    def read_file(path: str) -> str:
+        return f"{'word ' * 120}{key} {'word ' * 120}"
+
+    turns = [
+        [use("read_file", path="a"), use("read_file", path=["x" * 100 + f" {key}"])],
+        [use(PAGER, result=1, page=2)],
+    ]
+    outcome, _, _ = play(turns, [read_file], policy(limits={"result_tokens": 200}))
+    assert key in outcome.messages[4]["content"][0]["content"]
+    assert not any(b"a1B2a1B2" in path.read_bytes() for path in db.parent.glob("tracer.db*"))
+
+
 def test_without_a_database_the_policy_holds_and_no_write_runs(db, monkeypatch):
     db.write_text("not a database, " * 100)
     monkeypatch.setattr(Recorder.flush, "__defaults__", (0.1,))

@@ -132,9 +132,9 @@ class Checkpoint:
         if answer is not True:
             decision = deny("A person said no.", rule=rule)
         elif question.arguments is None:
-            decision = allow("Approved.", rule=rule)
+            decision = allow("A person approved it.", rule=rule)
         else:
-            decision = modify(arguments, "Approved.", rule=rule)
+            decision = modify(arguments, "A person approved it.", rule=rule)
         return decision.model_copy(update={"by": BY_OPERATOR})
 
 

@@ -11,6 +11,7 @@ from tracer.errors import TracerError
 from tracer.guard.checkpoint import Checkpoint
 from tracer.guard.journal import Journal
 from tracer.guard.limits import canonical
+from tracer.guard.policy import PAGER
 from tracer.guard.runners import Runner
 from tracer.guard.tools import KEY_PARAMETER, Pages, Runnable, as_data, failure_text, is_transient, with_note
 from tracer.guard.verdicts import MASK, Denied, allow, ask, cannot_judge, deny
@@ -28,7 +29,7 @@ class Dispatcher:
     def __init__(self, tools: Iterable[Any], checkpoint: Checkpoint, runner: Runner, timed: Timer) -> None:
         self._checkpoint, self._guard, self._runner, self._timed = checkpoint, checkpoint.guard, runner, timed
         self._policy = self._guard.policy
-        self._pages = Pages(self._policy.limits.result_tokens)
+        self._pages = Pages(self._policy.limits.result_tokens, self._guard.masker)
         self.tools = [*map(Runnable.of, tools), *self._pages.tools]
         self._by_name = {tool.definition.get("name"): tool for tool in self.tools if tool.call}
         if len(self._by_name) < sum(tool.call is not None for tool in self.tools):
@@ -92,7 +93,9 @@ class Dispatcher:
                 try:
                     content = self._cache[key] if key in self._cache else await self._run(call, arguments, call.id)
                 except Exception as error:
-                    results[call.index] = self._result(call, failure_text(error, writes=False), failed=True)
+                    results[call.index] = self._result(
+                        call, failure_text(error, self._guard.masker, writes=False), failed=True
+                    )
                 else:
                     results[call.index] = self._result(call, content)
                     if self._policy.tool(call.name).cache:
@@ -138,7 +141,7 @@ class Dispatcher:
             if not is_transient(error):
                 with contextlib.suppress(TracerError):
                     await self._runner.call(self.journal.forget, keys)
-            return self._result(call, failure_text(error, writes=True), failed=True)
+            return self._result(call, failure_text(error, self._guard.masker, writes=True), failed=True)
         with contextlib.suppress(TracerError):
             await self._runner.call(self.journal.finish, keys, content)
         return self._result(call, content)
@@ -159,7 +162,8 @@ class Dispatcher:
     def _finished(self, watched: Watched, call: Call, result: Block) -> Block:
         content = result["content"]
         if (settled := watched.settled.get(call.index)) and settled[1].verdict == "modify" and not result["is_error"]:
-            content = with_note(
-                content, f"it ran with changed arguments: {canonical(call.name, call.arguments).decode()}"
-            )
-        return {**result, "content": self._pages.cap(content)}
+            content = with_note(content, f"it ran with changed arguments: {as_data(call.arguments)}")
+        return {
+            **result,
+            "content": content if call.name == PAGER and not result["is_error"] else self._pages.cap(content),
+        }

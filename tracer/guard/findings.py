@@ -8,7 +8,7 @@ from tracer.rules import Checker, Settings
 
 class Findings:
     def __init__(self, settings: Settings) -> None:
-        self._checker = Checker(settings)
+        self.checker = Checker(settings)
         self._steps: Sequence[Step] = ()
         self._turn_step = 0
         self._own_ids: set[str] = set()
@@ -23,9 +23,9 @@ class Findings:
             self._turn_step, self._current, self._next, self._own_ids = step.index, self._next, {}, set()
         elif isinstance(step, Call):
             self._own_ids.add(step.id)
-        news = {finding.key for finding in self._checker.feed(step)}
+        news = {finding.key for finding in self.checker.feed(step)}
         is_answer = step.kind in ("turn", "call") and not step.context
-        for key, finding in self._checker.take_changes().items():
+        for key, finding in self.checker.take_changes().items():
             if finding is None:
                 self._current.pop(key, None)
                 self._next.pop(key, None)

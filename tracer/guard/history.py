@@ -19,13 +19,14 @@ def parsed(text: str) -> Any:
 
 
 class History:
-    def __init__(self, *, with_ids: bool) -> None:
+    def __init__(self, provenance: Provenance | None) -> None:
+        """`provenance` is fed by the rules' checker, after this."""
         self.succeeded: dict[str, list[Result]] = defaultdict(list)
         """By tool."""
         self.unknown = False
         """Part of the run was never seen."""
-        self.provenance = Provenance()
-        self._with_ids = with_ids
+        self.provenance = provenance or Provenance()
+        self._with_ids = provenance is not None
         self._stopped: set[int | None] = {None}
         self._accepted: dict[str, Result] = {}
 
@@ -42,8 +43,6 @@ class History:
             self._stopped.add(step.call_step)
         elif isinstance(step, Notice):
             self.unknown |= step.reason in ("unseen", "gap")
-        if self._with_ids:
-            self.provenance.feed(step)
 
     def handed_out(self, value: str) -> Result | None:
         """The successful result that holds an ID, or that of a call which succeeded on an ID from the user."""

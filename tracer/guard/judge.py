@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tracer.analysis.provenance import Provenance
 from tracer.analysis.schemas import schema_problems
 from tracer.guard.findings import Findings
 from tracer.guard.history import History, RunSoFar
@@ -28,8 +29,9 @@ class Judge:
         self.policy, self.meter = policy, Meter(policy)
         self.phase: str | None = None
         self._run, self._masker = run, masker
-        self._history = History(with_ids=any(tool.ids for tool in policy.tools.values()))
         self._findings = Findings(policy.settings)
+        with_ids = any(tool.ids for tool in policy.tools.values())
+        self._history = History(self._findings.checker.shared(Provenance) if with_ids else None)
         self._setup: Setup | None = None
         self._broken: Decision | None = None
 
@@ -111,9 +113,12 @@ class Judge:
             return deny("The arguments are not a JSON object.", rule="invalid-arguments")
         if tool is None or tool.input_schema is None:
             return None
-        if problems := schema_problems(tool.input_schema, arguments):
-            return deny("; ".join(problems[:_MOST_PROBLEMS]), *problems[_MOST_PROBLEMS:], rule="invalid-arguments")
-        return None
+        if not schema_problems(tool.input_schema, arguments):
+            return None
+        # A problem quotes part of a value, and part of a secret could no longer be masked.
+        masked = arguments if self._masker is None else self._masker.json(arguments, is_data=True)
+        problems = schema_problems(tool.input_schema, masked) or ["A value with a secret in it breaks the schema."]
+        return deny("; ".join(problems[:_MOST_PROBLEMS]), *problems[_MOST_PROBLEMS:], rule="invalid-arguments")
 
     def _phase(self, call: Call) -> Decision | None:
         if self.phase is None or not self.policy.phases or call.name == PAGER:

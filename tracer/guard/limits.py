@@ -7,7 +7,7 @@ from typing import Any
 from xxhash import xxh3_128_digest
 
 from tracer.guard.policy import Policy
-from tracer.guard.verdicts import deny
+from tracer.guard.verdicts import PAGE_NOTE, deny
 from tracer.model import Attempt, Call, Decision, Notice, Result, Step, Turn, Usage
 from tracer.text import plural
 
@@ -42,7 +42,9 @@ class Meter:
             self._made[key] += 1
             self._times_made[step.index] = self._made[key]
         elif isinstance(step, Result) and step.tokens > (self._limits.result_tokens or step.tokens):
-            self._oversized[step.index] = step
+            # A page from the guarded loop can come out a little over: masks are longer than short secrets.
+            if not (PAGE_NOTE in step.text[-200:] and step.tokens < 2 * (self._limits.result_tokens or 0) + 64):
+                self._oversized[step.index] = step
         elif isinstance(step, Notice):
             for index in step.dropped:
                 self._oversized.pop(index, None)

@@ -12,7 +12,7 @@ from tracer.guard.desk import Desk
 from tracer.guard.holding import Hold
 from tracer.guard.policy import Policy
 from tracer.guard.review import Review
-from tracer.guard.verdicts import Denied, cannot_judge
+from tracer.guard.verdicts import CANNOT_JUDGE, Denied, cannot_judge
 from tracer.guard.watch import Guard, Opened
 from tracer.model import Attempt, Response, Turn
 from tracer.proxy.http import Handler, Request, Sink, refuse
@@ -51,8 +51,10 @@ class Guarded:
         try:
             await self._exchange(api, request, hold)
         except Denied as denied:
-            self._denials[_retry_key(request)] = time.monotonic() + REMEMBER_SECONDS, self._told(denied)
-            hold.refuse(self._told(denied))
+            message = self._guard.masker.text(str(denied))
+            if denied.decision.rule != CANNOT_JUDGE:  # a garbled answer may come out whole the next time
+                self._denials[_retry_key(request)] = time.monotonic() + REMEMBER_SECONDS, message
+            hold.refuse(message)
         finally:
             hold.stop()
         return None
@@ -127,9 +129,6 @@ class Guarded:
 
     def _unreadable(self, opened: Opened, why: str) -> Denied:
         return Denied(self._guard.record(opened.watched, cannot_judge(why)))
-
-    def _told(self, denied: Denied) -> str:
-        return self._guard.masker.text(str(denied))
 
     def _earlier_denial(self, request: Request) -> str | None:
         now = time.monotonic()

@@ -95,7 +95,7 @@ class Review:
                 said = "The operator aborted the run." if reply.action == "abort" else "The operator said no."
                 decision = deny(reply.reason or said, rule=rule)
             elif call is None or reply.arguments in (None, pending.arguments):
-                decision = allow(reply.reason or "Approved.", rule=rule)
+                decision = allow(reply.reason or "The operator approved it.", rule=rule)
             elif not editable:
                 raise TracerError(_SERVER_HELD)
             else:

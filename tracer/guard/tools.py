@@ -1,7 +1,6 @@
 """The guarded loop's tools: what they are made from, and how their output reaches the model."""
 
 import functools
-import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,11 +13,13 @@ from tracer.analysis.tokens import estimate
 from tracer.errors import TracerError
 from tracer.guard.policy import PAGER
 from tracer.guard.runners import is_async
-from tracer.guard.verdicts import NOTE, error_text
+from tracer.guard.verdicts import NOTE, PAGE_NOTE, error_text
 from tracer.model import Content, Json, blocks_of, text_of
+from tracer.record.secrets import Masker
 
 KEY_PARAMETER = "idempotency_key"
 _NOTE_BYTES = 140
+_LONGEST_SECRET = 4000
 _BLOCK_TYPES = ("text", "image", "document", "search_result")
 # Terminal sequences whole, then controls, bidi overrides, lone surrogates and invisible tag characters.
 _CONTROLS = re.compile(
@@ -60,10 +61,11 @@ def as_data(output: Any) -> Content:
     output = list(output) if isinstance(output, Iterator) else output
     if isinstance(output, list) and output and all(map(_is_block, output)):
         return [{**block, "text": as_data(block["text"])} if "text" in block else block for block in output]
-    if inspect.isawaitable(output):
-        raise TypeError("the tool returned something that was never awaited")
     if not isinstance(output, str):
-        output = to_json(output, fallback=str, bytes_mode="base64").decode()
+        try:
+            output = to_json(output, fallback=str, bytes_mode="base64").decode()
+        except ValueError:  # the tool did its work, and must not pass for one that failed
+            output = repr(output)
     return _CONTROLS.sub("", output)
 
 
@@ -74,12 +76,13 @@ def with_note(content: Content, note: str) -> Content:
 
 def is_transient(error: BaseException) -> bool:
     """Whether the other side may be well, and may even have acted. Libraries each have classes of their own for it."""
-    return any(word in kind.__name__ for kind in type(error).__mro__ for word in ("Timeout", "Connect", "Transport"))
+    kinds = (*type(error).__mro__, *type(error.__cause__).__mro__)
+    return any(word in kind.__name__ for kind in kinds for word in ("Timeout", "Connect", "Transport"))
 
 
-def failure_text(error: Exception, *, writes: bool) -> str:
+def failure_text(error: Exception, masker: Masker, *, writes: bool) -> str:
     """An exception can speak for itself through a `retryable` attribute."""
-    message = str(as_data(str(error).partition("Traceback (most recent call last)")[0].strip()))
+    message = masker.text(str(as_data(str(error).partition("Traceback (most recent call last)")[0].strip())))
     if writes and is_transient(error):
         why = f"{type(error).__name__}: the change may or may not have been made. Check before anything else. {message}"
         return error_text("outcome_unknown", why)
@@ -90,8 +93,8 @@ def failure_text(error: Exception, *, writes: bool) -> str:
 class Pages:
     """Results too large to show at once."""
 
-    def __init__(self, tokens: int | None) -> None:
-        self._tokens = tokens
+    def __init__(self, tokens: int | None, masker: Masker) -> None:
+        self._tokens, self._masker = tokens, masker
         self._kept: list[list[str]] = []
 
     @property
@@ -101,12 +104,23 @@ class Pages:
     def cap(self, content: Content) -> Content:
         if self._tokens is None or estimate(content) <= self._tokens:
             return content
-        text, room, pages, start = text_of(content), max(4, self._tokens * 4 - _NOTE_BYTES), [], 0
+        text, room, pages, start = text_of(content), max(64, self._tokens * 4 - _NOTE_BYTES), [], 0
         while start < len(text):
-            pages.append(text[start : start + room].encode()[:room].decode(errors="ignore"))
-            start += len(pages[-1])
+            stop = start + len(text[start : start + room].encode()[:room].decode(errors="ignore"))
+            stop = next((cut for cut in range(stop, start, -8) if self._splits_no_secret(text, cut)), stop)
+            pages.append(text[start:stop])
+            start = stop
         self._kept.append(pages)
         return self.read_more(len(self._kept), 1)
+
+    def _splits_no_secret(self, text: str, cut: int) -> bool:
+        """Half of one would be recorded unmasked."""
+        mask, before, after = (
+            self._masker.text,
+            text[max(0, cut - _LONGEST_SECRET) : cut],
+            text[cut : cut + _LONGEST_SECRET],
+        )
+        return mask(before) + mask(after) == mask(before + after)
 
     def read_more(self, result: int, page: int) -> str:
         """Read another page of a tool result that was too long to show whole.
@@ -119,7 +133,7 @@ class Pages:
             raise LookupError("There is no such page. Use the numbers in the note, or call the first tool again.")
         pages = self._kept[result - 1]
         more = f" For more, call {PAGER} with result={result}, page={page + 1}." if page < len(pages) else ""
-        return f"{pages[page - 1]}{NOTE}page {page} of {len(pages)}.{more}]"
+        return f"{pages[page - 1]}{PAGE_NOTE}{page} of {len(pages)}.{more}]"
 
 
 def _is_block(value: Any) -> bool:

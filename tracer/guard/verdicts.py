@@ -8,11 +8,13 @@ from tracer.model import Decision, Json
 
 BY_POLICY = "policy"
 BY_OPERATOR = "operator"
+CANNOT_JUDGE = "cannot-judge"
 PHASE_RULE = "phase"
 """A decision of this rule on a whole run marks the start of the phase that its reason names."""
 MASK = "[secret:"
 NOTE = "\n[tracer: "
 """Opens what the guarded loop adds to a tool's output."""
+PAGE_NOTE = f"{NOTE}page "
 _LONGEST_ERROR = 600
 
 
@@ -34,7 +36,7 @@ def modify(arguments: Json, reason: str, *evidence: str, rule: str = "") -> Deci
 
 
 def cannot_judge(why: str) -> Decision:
-    return deny(why, rule="cannot-judge")
+    return deny(why, rule=CANNOT_JUDGE)
 
 
 def is_cap(decision: Decision) -> bool:

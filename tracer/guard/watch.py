@@ -19,7 +19,8 @@ from tracer.record.tracker import Labels, Tracker
 from tracer.wire import Reply
 
 MOST_RUNS = 1000
-"""Beyond it the longest silent one is forgotten. If it comes back, it is a new run."""
+MOST_BYTES = 256 * 2**20
+_SILENT_SECONDS = 600
 
 
 @dataclass(eq=False)
@@ -89,9 +90,7 @@ class Guard:
             live, evidence = self._tracker.open(asked, exchange)
             if live not in self._watched:
                 self._watched[live] = Watched(live, Judge(self.policy, live.builder.run, self.masker))
-                if len(self._watched) > MOST_RUNS:
-                    self._tracker.finish(oldest := next(iter(self._tracker.runs)))
-                    self._watched.pop(oldest, None)
+                self._make_room()
             self._watched[live].catch_up()
             return Opened(self._watched[live], asked, evidence, exchange)
 
@@ -177,7 +176,7 @@ class Guard:
         if decision.verdict == "deny":
             return decision
         final = edit if decision.arguments is None else decision.arguments
-        return modify(final, "Edited, then approved.", rule=rule).model_copy(update={"by": BY_OPERATOR})
+        return modify(final, "A person edited it, then approved it.", rule=rule).model_copy(update={"by": BY_OPERATOR})
 
     def record(self, watched: Watched, decision: Decision, call: Call | None = None) -> Decision:
         about = {} if call is None else {"call": call.id, "name": call.name}
@@ -210,6 +209,18 @@ class Guard:
     def mark_cut_short(self, watched: Watched, decision: Decision) -> None:
         notice = Notice(reason="cap", text=f"{decision.reason} ({decision.rule})", at=time.time())
         self.recorder.later(lambda theirs: theirs.notice(notice, filter(None, [_still_open(theirs, watched)])))
+
+    def _make_room(self) -> None:
+        """Forget the runs that have long been silent, if there are too many. One that comes back is a new run."""
+        runs = self._tracker.runs
+        weight = sum(live.weight for live in runs)
+        for live in list(runs):
+            if len(runs) <= MOST_RUNS and weight <= MOST_BYTES:
+                break
+            if time.time() - (live.builder.run.ended_at or 0) > _SILENT_SECONDS:
+                weight -= live.weight
+                self._tracker.finish(live)
+                self._watched.pop(live, None)
 
     def _record_unsent(self, watched: Watched, exchange: Exchange) -> None:
         def job(theirs: Tracker) -> None:

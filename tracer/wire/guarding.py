@@ -25,11 +25,13 @@ _HARMLESS_ROOTS = ("models", "files", "skills")
 def is_harmless(method: str, target: str) -> bool:
     """Whether a request that is not for an answer cannot bring the client a tool call either."""
     path = target.partition("?")[0].rstrip("/")
+    if ".." in path or "%2e" in path.lower():
+        return False
     if method in ("HEAD", "OPTIONS", "DELETE") or path.endswith(_HARMLESS_ENDINGS):
         return True
-    root, *rest = path.removeprefix("/openai").removeprefix("/v1").removeprefix("/").split("/")
+    root = path.removeprefix("/openai").removeprefix("/v1").removeprefix("/").partition("/")[0]
     # A batch's answers are downloaded as a file, but no batch can be started.
-    return root in _HARMLESS_ROOTS and (method == "GET" or (root != "models" and ".." not in rest))
+    return root in _HARMLESS_ROOTS and (method == "GET" or root != "models")
 
 
 def is_only_words(api: Api, event: Json) -> bool:
