@@ -6,6 +6,7 @@ from tracer_tui.screens.runs import RunList
 
 import tracer
 from tests.tui.support import Script, finding, looked_up, save, settle, user_of
+from tracer.model import Decision
 from tracer.store import Store
 
 
@@ -232,3 +233,16 @@ async def test_copy_pager_and_editor(db, monkeypatch, capsys):
         monkeypatch.setattr(user.app, "suspend", contextlib.nullcontext)
         await user.press("O")
     assert Path("edited").read_text().strip() == "red \\x1b[31m text"
+
+
+async def test_a_run_without_findings_opens_at_a_denial_or_where_it_broke_off(db):
+    script = looked_up("denied")
+    for verdict in ("allow", "deny"):
+        script.builder.decide(Decision(call="call_1", verdict=verdict, rule="limit", reason="Too much."))
+    save(db, script.turn("Sorry.").run(), looked_up("cut", day=-1).run(status="incomplete"))
+    async with user_of(db) as user:
+        assert "limit: Too much." in user.sees
+        await user.press("enter")
+        assert user.step == 8
+        await user.press("escape j enter")
+        assert user.step == 6

@@ -17,6 +17,7 @@ from tracer.analysis.detail_text import (
     readable,
     text_section,
 )
+from tracer.analysis.timeline import first_intervention
 from tracer.model import Attempt, Call, Decision, Exchanged, Finding, Message, Notice, Result, Run, Setup, Step, Turn
 from tracer.text import dollars, duration, number, plural
 
@@ -38,7 +39,7 @@ def detail(
     ordered = sorted(findings, key=lambda finding: not finding.is_fault)
     return [
         *(finding_section(finding) for finding in ordered if finding.is_fault),
-        *_sections(step, origins),
+        *_sections(step, origins, run.status == "running"),
         *(finding_section(finding) for finding in ordered if not finding.is_fault),
     ]
 
@@ -74,6 +75,9 @@ def overview(run: Run) -> Iterator[Section]:
         yield Section(f"{finding.rule} · turn {finding.turn}", finding.message, tone=finding.severity)
     if len(faults) > _FAULTS_IN_OVERVIEW:
         yield Section("", f"and {plural(len(faults) - _FAULTS_IN_OVERVIEW, 'more finding')}")
+    if row := first_intervention(run):
+        tone = "error" if row.label == "deny" else "warning"
+        yield Section(f"{row.label} · turn {row.turn}", row.summary, tone=tone)
     first = run.steps.seek(0, kinds=("message",)) or 0
     asked = next((row.summary for row in run.steps.rows(first, first + 5) if row.label == "user"), None)
     last = run.steps.seek(len(run.steps) - 1, -1, kinds=("turn", "attempt", "notice"))
@@ -115,7 +119,7 @@ def _json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _sections(step: Step, origins: Sequence["Origin"]) -> Iterator[Section]:
+def _sections(step: Step, origins: Sequence["Origin"], live: bool) -> Iterator[Section]:
     if isinstance(step, Setup):
         yield text_section("System prompt", step.system or "(none)")
         yield from tool_sections(step)
@@ -124,7 +128,7 @@ def _sections(step: Step, origins: Sequence["Origin"]) -> Iterator[Section]:
     elif isinstance(step, Exchanged):
         yield from _exchange(step, origins)
     elif isinstance(step, Call):
-        yield from _call(step, origins)
+        yield from _call(step, origins, live)
     elif isinstance(step, Result):
         yield _result(step)
         yield facts("About", {"size": f"about {plural(step.tokens, 'token')}", "call": step.call, "at": _clock(step)})
@@ -181,7 +185,7 @@ def _exchange(step: Exchanged, origins: Sequence["Origin"]) -> Iterator[Section]
     )
 
 
-def _call(call: Call, origins: Sequence["Origin"]) -> Iterator[Section]:
+def _call(call: Call, origins: Sequence["Origin"], live: bool) -> Iterator[Section]:
     tool = call.tool
     yield from argument_sections(call.arguments, tool, origins)
     yield from origin_sections(origins)
@@ -189,7 +193,7 @@ def _call(call: Call, origins: Sequence["Origin"]) -> Iterator[Section]:
     if result is not None:
         yield _result(result)
     elif not call.context:
-        yield Section("Result", "None was recorded.")
+        yield Section("Result", "None yet." if live else "None was recorded.")
     if call.traceback:
         yield Section("Traceback", call.traceback, "pytb", "error")
     yield facts(

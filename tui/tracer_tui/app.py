@@ -1,5 +1,6 @@
 """The app: the theme, the stack of screens, and watching for what changes outside."""
 
+import asyncio
 import os
 import time
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,7 @@ class TracerApp(App[None]):
         """By proxy. They are never written anywhere."""
         self._seen, self._reloaded_at = library.version(), time.monotonic()
         self._pressed_at = 0.0
+        self._polling = asyncio.Lock()
         for name in (DARK, LIGHT):
             self.register_theme(textual_theme(name))
         self.theme = PLAIN if plain else LIGHT if os.environ.get("TRACER_THEME") == "light" else DARK
@@ -87,7 +89,8 @@ class TracerApp(App[None]):
                 self.view.reload()
 
     async def poll_held(self) -> None:
-        held = await in_thread(self.library.held)
+        async with self._polling:  # an older answer must not overtake a newer one
+            held = await in_thread(self.library.held)
         if self.is_running and held != self.held:
             known = {each.id for each in self.held}
             self.held = held

@@ -4,7 +4,7 @@ import re
 
 from textual import events
 
-from tracer.analysis.timeline import SEVERITY_GLYPHS
+from tracer.analysis.timeline import SEVERITY_GLYPHS, first_intervention
 from tracer.model import Finding, Run
 from tracer.text import one_line, plural
 from tracer_tui import figures
@@ -15,7 +15,7 @@ from tracer_tui.widgets.inspector import Inspector
 from tracer_tui.widgets.pane import Pane, Rows
 from tracer_tui.widgets.timeline import Timeline
 
-_ROOM_FOR_FINDINGS = (120, 30)
+_ROOM_FOR_FINDINGS = (120, 26)
 _FINDINGS_SHOWN = 10
 
 
@@ -158,6 +158,8 @@ class RunPanes(View):
             return last
         if faults := self.faults:
             return faults[0].step
+        if decision := first_intervention(self.run):
+            return decision.step
         return 0 if self.run.status == "complete" else last
 
     def _check(self) -> None:

@@ -16,7 +16,7 @@ from tracer_tui.line import Line, Piece, shown
 from tracer_tui.widgets.syntax import syntax_marks
 
 # What a wrapped line hangs under: an indent, a bullet, or the first of two columns.
-_LEAD = re.compile(r"Fix: | *(?:[-·*+] |\d+\. |\S+ {2,})?")
+_LEAD = re.compile(r"Fix: | *(?:[-·*+] |\d+\. |\S+(?: \S+){0,3} {2,})?")
 _LONGEST_MATCH = 200
 
 
