@@ -18,7 +18,7 @@ CELL_WIDTH, CELL_HEIGHT, FONT_SIZE, MARGIN = 9, 19, 15, 10
 
 # Name: the terminal's size, the run, and the keys to press.
 SHOTS = {
-    "tui-run": ((124, 27), "demo-invented-id", []),
+    "tui-run": ((124, 28), "demo-invented-id", []),
     "tui-runs": ((100, 24), None, []),
     "tui-loop": ((100, 30), "demo-retry-loop", []),
     "tui-ledger": ((100, 20), "demo-context-flood", ["L"]),
