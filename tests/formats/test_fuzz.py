@@ -77,6 +77,21 @@ def test_a_changed_field(kind, tmp_path, data):
     use_fully(tmp_path, lines(damaged(SEEDS[kind], path, data.draw(st.sampled_from(ODD)))))
 
 
+@pytest.mark.parametrize(
+    ("kind", "path", "value"),
+    [
+        ("cassette", (0, "interactions", 0, "response", "status", "code"), 2**70),
+        ("cassette", (0, "interactions", 2, "response", "body"), "\x1a"),
+        ("claude-code", (0, "cwd"), ["x"]),
+        ("spans", (0, "attributes", "llm.input_messages.0.message.role"), "\ud83d"),
+        ("spans", (0, "start_time"), 1.5),
+    ],
+    ids=ascii,
+)
+def test_damage_that_fuzzing_found(kind, path, value, tmp_path):
+    use_fully(tmp_path, lines(damaged(SEEDS[kind], path, value)))
+
+
 @pytest.mark.parametrize("kind", ["yaml", "claude-code", "chat"])
 @fuzzing
 @given(place=st.integers(0, 10_000), length=st.integers(0, 40), noise=st.binary(max_size=3))

@@ -50,7 +50,45 @@ def nested(asked, answer):
     }
 
 
-@pytest.mark.parametrize("dialect", [as_genai, as_indexed, as_events, without_ids, nested])
+def as_vercel(asked, answer):
+    def content(message):
+        if message["role"] == "tool":
+            return [{"type": "tool-result", "toolCallId": message["tool_call_id"], "result": message["content"]}]
+        return message["content"] or [{"type": "tool-call", **call} for call in calls(message)]
+
+    def calls(message):
+        listed = [(call["id"], call["function"]) for call in message.get("tool_calls", ())]
+        return [{"toolCallId": key, "toolName": each["name"], "args": each["arguments"]} for key, each in listed]
+
+    return {
+        "ai.operationId": "ai.generateText.doGenerate",
+        "gen_ai.request.model": MODEL,
+        "gen_ai.usage.output_tokens": 5,
+        "ai.prompt.messages": json.dumps([{"role": each["role"], "content": content(each)} for each in asked]),
+        "ai.response.text": answer["content"],
+        "ai.response.toolCalls": json.dumps(calls(answer)),
+    }
+
+
+def as_adk(asked, answer):
+    def content(message):
+        if message["role"] == "tool":
+            said = [{"function_response": {"id": message["tool_call_id"], "response": message["content"]}}]
+        else:
+            said = [{"function_call": {"id": call["id"], **call["function"]}} for call in message.get("tool_calls", ())]
+        role = "model" if message["role"] == "assistant" else "user"
+        return {"role": role, "parts": said or [{"text": message["content"]}]}
+
+    request = {"config": {"system_instruction": asked[0]["content"]}, "contents": list(map(content, asked[1:]))}
+    return {
+        "gen_ai.request.model": MODEL,
+        "gen_ai.usage.output_tokens": 5,
+        "gcp.vertex.agent.llm_request": json.dumps(request),
+        "gcp.vertex.agent.llm_response": json.dumps({"content": content(answer)}),
+    }
+
+
+@pytest.mark.parametrize("dialect", [as_vercel, as_adk, as_genai, as_indexed, as_events, without_ids, nested])
 def test_dialects(dialect, tmp_path):
     (run,) = load(tmp_path, spans(dialect)[::-1])
     assert (story(run), run.steps[0].system, run.of_type(Notice)) == (STORY, "Be brief.", [])

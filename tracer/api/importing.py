@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tracer.errors import TracerError
 from tracer.formats import UnknownFormatError, holds_many, read_families
+from tracer.formats.claude_code import projects_folder
 from tracer.formats.source import Source
 from tracer.formats.storing import Imported, Storing
 from tracer.parallel import cores, parallel_map
@@ -150,8 +151,6 @@ def _import_part(part: _Part, storing: Storing, report: Report, advance: Callabl
 
 
 def claude_code_folder() -> Path:
-    from tracer.formats.claude_code import projects_folder
-
     folder = projects_folder()
     if not folder.is_dir():
         raise TracerError(f"There are no Claude Code transcripts in {folder}. Set CLAUDE_CONFIG_DIR, or give a path.")

@@ -142,7 +142,7 @@ class Transcript:
         if (chain := self.chains.get(key)) is None:
             chain = self.chains[key] = Chain()
         if not chain.facts:
-            chain.facts = {name: self._masker.text(row[name]) for name in ("cwd", "gitBranch") if row.get(name)}
+            chain.facts = self._masker.json({name: str(row[name]) for name in ("cwd", "gitBranch") if row.get(name)})
         # The last one: a resumed session's file can open with rows of the session that it came from.
         if (session := row.get("sessionId") or row.get("session_id")) and (key == MAIN or MAIN not in self.chains):
             self.session = str(session)

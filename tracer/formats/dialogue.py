@@ -7,7 +7,7 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from tracer.model import Block, Failure, Json, Notice, Run, Tool, Turn, Usage
+from tracer.model import Block, Failure, Json, Notice, Request, Run, Tool, Turn, Usage
 from tracer.record.builder import RunBuilder
 from tracer.wire import ANTHROPIC, Api, Params, Reply
 
@@ -97,13 +97,12 @@ class Dialogue:
         self.builder.sync([self.api.read_message(message) for message in messages])
 
     def answer(self, reply: Reply, **fields: Any) -> Turn:
-        request = self._request()
-        return self.builder.turn(self.api, request, reply, **fields)
+        return self.builder.turn(self.api, self._request(), reply, **fields)
 
     def fail(self, failure: Failure, partial: Reply | None = None, **fields: Any) -> None:
         self.builder.attempt(self.api, self._request(), partial or Reply(), failure=failure, **fields)
 
-    def _request(self) -> Any:
+    def _request(self) -> Request:
         if self.builder.history.offered:  # the model goes on with nothing said in between
             self.builder.extend([])
         return self.builder.request(self.api, self.params)

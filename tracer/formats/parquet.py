@@ -64,8 +64,9 @@ def _steps(store: Store, run_ids: list[str]) -> Iterator[tuple[Any, ...]]:
             fields, row = vars(step), Row.of(step)
             call = step.id if isinstance(step, Call) else fields.get("call")
             at = None if step.at is None else round(step.at * 1000)
+            label = row.label and storable(row.label)
             yield (
-                *(run.id, run.name, step.index, step.turn, step.kind, row.label, call, step.failed, step.context),
+                *(run.id, run.name, step.index, step.turn, step.kind, label, call, step.failed, step.context),
                 *(at, row.duration_ms, step.tokens, fields.get("model")),
                 *vars(fields.get("usage", no_usage)).values(),
                 storable(_text(step)),

@@ -58,8 +58,8 @@ class Storing:
         if stored is not None and _extent(stored) >= _extent(run):
             self._note(stored, "known")
             return
-        self._check(run)
-        if stored is None and (weight := _weight(run, range(len(run.steps)))) < 1:
+        if stored is None and (weight := sum(map(_weight, run.steps))) < 1:
+            self._check(run)
             self._waiting.append((run, pack(run, self._settings.key if self._settings else None)))
             self._weight += weight
             if self._weight >= 1:
@@ -109,8 +109,9 @@ class Storing:
             self._store.write([batch])
             progress.advance(batch)
             start = 0
-            on_progress(part.stop / len(run.steps))
+            on_progress(part.stop / len(run.steps) / (2 if self._settings else 1))  # checking takes as long again
         if self._settings is not None:
+            self._check(run)  # last, so that the rules' indexes and the packed rows are never in memory together
             self._store.save_findings(run.id, len(run.steps), run.findings, self._settings.key)
 
 
@@ -141,9 +142,9 @@ def _is_answered_from(step: Step, start: int) -> bool:
     return isinstance(step, Call) and (step.result_step or 0) >= start
 
 
-def _weight(run: Run, part: range) -> float:
-    """1 is what a transaction should hold."""
-    return len(part) / STEPS_AT_ONCE + sum(step.tokens for step in run.steps[part.start : part.stop]) / TOKENS_AT_ONCE
+def _weight(step: Step) -> float:
+    """A transaction should hold about 1."""
+    return 1 / STEPS_AT_ONCE + step.tokens / TOKENS_AT_ONCE
 
 
 def _slices(run: Run, start: int) -> Iterator[range]:
@@ -153,7 +154,7 @@ def _slices(run: Run, start: int) -> Iterator[range]:
         if weight >= 1 and not isinstance(step, Call):
             yield range(start, step.index)
             start, weight = step.index, 0
-        weight += 1 / STEPS_AT_ONCE + step.tokens / TOKENS_AT_ONCE
+        weight += _weight(step)
     yield range(start, len(run.steps))
 
 
