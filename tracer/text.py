@@ -14,7 +14,8 @@ def printable(text: str) -> str:
 def one_line(text: str, width: int = 120) -> str:
     """The start of `text` as one printable line. The cost does not depend on the text's length."""
     head = text[: width * 3]
-    line = printable(" ".join(head.split()))
+    line = " ".join(head.split())
+    line = line if line.isprintable() else printable(line)
     return line if len(line) <= width and len(head) == len(text) else line[: width - 1] + "…"
 
 
@@ -49,3 +50,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collectio
         return "  ".join(cell.rjust(n) if name in right else cell.ljust(n) for name, cell, n in columns).rstrip()
 
     return "\n".join(map(line, [header, *rows]))
+
+
+def storable(text: str) -> str:
+    """Text that can be encoded: a lone surrogate becomes its escape."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -27,7 +27,7 @@ PROGRAM_SETTINGS = {"allow_interspersed_args": False}
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
-class Moment(click.ParamType):
+class Moment(click.ParamType[float]):
     """A time ago such as 2h, or a date, as seconds since the epoch."""
 
     name = "when"

@@ -28,8 +28,8 @@ def command(db: Path | None) -> None:
         if sys.stdin.isatty() and sys.stdout.isatty():
             from tracer_tui import view
 
-            return view(database)
+            raise SystemExit(view(database))
         runs = check_database(database, demos)
     shown = [(run, number, finding) for run in runs for number, finding in run.shown()]
     click.echo("".join(f"{block}\n\n" for block in report(shown)), nl=False)
-    return click.echo(summary(runs, shown), err=True)
+    click.echo(summary(runs, shown), err=True)

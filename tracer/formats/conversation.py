@@ -85,7 +85,7 @@ def _build(conversation: Any, identity: str, source: Source, masker: Masker) -> 
         for answer in [list(group)] if api is RESPONSES else [[message] for message in group]:
             reply = _reply(api, answer)
             reply.model = reply.model or params.get("model")
-            dialogue.answer(reply)
+            dialogue.answer(reply, said=answer if reply.messages == [each.raw for each in answer] else None)
     return [dialogue.builder.finish()]
 
 

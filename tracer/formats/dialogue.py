@@ -1,12 +1,12 @@
 """What the formats that hold messages rather than HTTP exchanges share."""
 
-import json
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
+from tracer import jsonio
 from tracer.model import Block, Failure, Json, Notice, Request, Run, Tool, Turn, Usage
 from tracer.record.builder import RunBuilder
 from tracer.wire import ANTHROPIC, Api, Params, Reply
@@ -19,7 +19,7 @@ _YEAR_2200 = 7_258_118_400
 
 def run_id(*facts: Any) -> str:
     """The same facts give the same id, which is how a second import knows a run."""
-    return xxh3_128_hexdigest(json.dumps(facts, sort_keys=True, default=str).encode())[:12]
+    return xxh3_128_hexdigest(jsonio.encode(facts, sort_keys=True))[:12]
 
 
 def moment(value: Any) -> float | None:

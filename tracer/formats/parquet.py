@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from tracer.model import Call, Decision, Exchanged, Message, Notice, Result, Row, Setup, Step, Usage
 from tracer.store import Store
-from tracer.store.content import storable
+from tracer.text import storable
 
 _ROWS_AT_ONCE = 20_000
 _STEP_COLUMNS = (

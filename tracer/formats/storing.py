@@ -9,8 +9,8 @@ from tracer.formats.dialogue import run_id
 from tracer.model import Call, Exchanged, Row, Run, Step, Usage
 from tracer.rules import Settings, check
 from tracer.store import Store
-from tracer.store.content import storable
 from tracer.store.writer import Batch, Progress, pack, write
+from tracer.text import storable
 
 STEPS_AT_ONCE = 2000
 TOKENS_AT_ONCE = 2_000_000

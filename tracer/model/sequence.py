@@ -30,7 +30,7 @@ class Row(NamedTuple):
             step.index,
             step.kind,
             step.turn,
-            _label(step),
+            label_of(step),
             step.summary(),
             step.failed,
             step.context,
@@ -40,7 +40,7 @@ class Row(NamedTuple):
         )
 
 
-def _label(step: Step) -> str | None:
+def label_of(step: Step) -> str | None:
     if isinstance(step, Message):
         return step.role
     if isinstance(step, Decision):

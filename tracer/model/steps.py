@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,6 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from tracer.model.content import Block, Content, Json, text_of
 from tracer.model.usage import Usage
 from tracer.text import one_line, plural
+
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 Verdict = Literal["allow", "deny", "ask", "modify"]
 Failure = Literal[
@@ -93,12 +96,15 @@ class Step(BaseModel):
     """It was already history when first seen: a source of values, but not something this run did."""
     failed: bool = False
 
+    # Pydantic's record of which fields were set takes 700 bytes a step and slows assignment, and nothing reads it.
+    __setattr__ = object.__setattr__
+
     def summary(self) -> str:
         """One printable line for a timeline."""
         raise NotImplementedError
 
     def bind(self, siblings: Sequence["Step"]) -> None:
-        object.__setattr__(self, "_siblings", siblings)
+        self._siblings, self.__pydantic_fields_set__ = siblings, _all_fields(type(self))
 
     @property
     def siblings(self) -> Sequence["Step"]:
@@ -217,7 +223,7 @@ class Turn(Exchanged):
 
 
 class Result(Step):
-    """`is_error` is the source's flag. `failed` also covers a tool that raised and, with no flag, error text."""
+    """`is_error` is the source's flag. `failed` also covers a tool that raised and text that reads as an error."""
 
     kind: Literal["result"] = "result"
     call: str
@@ -309,10 +315,15 @@ class Notice(Step):
         return one_line(self.text)
 
 
+@cache
+def _all_fields(step_type: type[Step]) -> set[str]:
+    return set(step_type.model_fields)
+
+
 STEP_TYPES: dict[str, type[Step]] = {
     each.model_fields["kind"].default: each for each in (Setup, Message, Attempt, Turn, Call, Result, Decision, Notice)
 }
 
 
 def _short(value: Any) -> str:
-    return json.dumps(value[:200] if isinstance(value, str | list) else value, ensure_ascii=False)
+    return _encode(value[:200] if isinstance(value, str | list) else value)

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from tracer import jsonio
 from tracer.analysis.cost import price
 from tracer.analysis.outcome import looks_failed
 from tracer.analysis.tokens import estimate
@@ -98,8 +99,17 @@ class RunBuilder:
         request.params = params  # not through validation, which would copy what turns can share
         return request
 
-    def turn(self, api: Api, request: Request, reply: Reply, response: Response | None = None, **fields: Any) -> Turn:
-        """Add an answer and its calls. `fields` are further fields of `Turn`."""
+    def turn(
+        self,
+        api: Api,
+        request: Request,
+        reply: Reply,
+        response: Response | None = None,
+        *,
+        said: list[WireMessage] | None = None,
+        **fields: Any,
+    ) -> Turn:
+        """Add an answer and its calls. `said` is `reply.messages`, if read already; `fields` are those of `Turn`."""
         uses = [block for block in reply.content if block.get("type") == "tool_use"]
         usage, priced_as = self._priced(api, reply)
         turn = Turn(
@@ -129,7 +139,7 @@ class RunBuilder:
             call = self._call(block, turn.turn, parallel=len(uses))
             self.open_calls[call.index] = call
             steps["call", call.id] = call.index
-        messages = [api.read_message(message) for message in reply.messages]
+        messages = said or [api.read_message(message) for message in reply.messages]
         steps = {**{part: turn.index for message in messages for part in message.parts}, **steps}
         self.history.offer(Offered(reply.id, messages, len(self.history.messages), steps, turn.index))
         return turn
@@ -204,15 +214,13 @@ class RunBuilder:
 
     def _add(self, step: S, turn: int | None = None) -> S:
         run = self.run
-        # Straight into the dict: pydantic's __setattr__ would be a fifth of an import's time.
-        vars(step).update(
-            index=len(self.steps),
-            turn=run.turn_count + 1 if turn is None else turn,
-            at=self.now if step.at is None else step.at,
-        )
-        if step.at is not None:
-            ended = step.at + (vars(step).get("duration_ms") or 0) / 1000
-            vars(run).update(started_at=min(run.started_at or step.at, step.at), ended_at=max(run.ended_at or 0, ended))
+        step.index, step.turn = len(self.steps), run.turn_count + 1 if turn is None else turn
+        if (at := step.at or self.now) is not None:
+            step.at = at
+            if run.started_at is None or at < run.started_at:
+                run.started_at = at
+            if (ended := at + (vars(step).get("duration_ms") or 0) / 1000) > (run.ended_at or 0):
+                run.ended_at = ended
         self.steps.append(step)
         if self.on_step is not None:
             self.on_step(step)
@@ -296,7 +304,7 @@ class RunBuilder:
             name=".".join(str(block[key]) for key in ("toolset_name", "name") if block.get(key)),
             arguments=arguments,
             setup_step=None if self.setup is None else self.setup.index,
-            tokens=estimate(json.dumps(arguments, ensure_ascii=False)),
+            tokens=estimate(jsonio.encode(arguments).decode()),
             **fields,
         )
         self._calls.setdefault(call.id, []).append(call)
@@ -318,13 +326,14 @@ class RunBuilder:
             # Where ids are reused, a result from before the model's last words is not for the newest call.
             call = next((old for old in reversed(self._calls[result.call]) if old.result_step is not None), call)
         raised = call is not None and call.traceback is not None
-        result.failed = raised or (looks_failed(result.text) if result.is_error is None else result.is_error)
+        # Many loops send a tool's error as an ordinary string, with `is_error: false`.
+        result.failed = raised or bool(result.is_error) or looks_failed(result.text)
         if call is None:
             return self._add(result, max(1, self.run.turn_count))
         earlier = call.result
         # A second version of a final result is the client editing its history.
         edited = earlier is not None and not earlier.running
-        vars(result).update(call_step=call.index, name=call.name, context=call.context or edited)
+        result.call_step, result.name, result.context = call.index, call.name, call.context or edited
         if not edited:
             call.result_step = len(self.steps)
             self.revised.add(call.index)

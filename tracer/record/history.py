@@ -80,6 +80,8 @@ class History:
 
     def compare(self, keep: int, tail: list[WireMessage]) -> Change:
         """Match what follows the first `keep` messages against the old tail and the answers on offer."""
+        if change := self._appended(keep, tail):
+            return change
         old: Pool = defaultdict(deque)
         for message, steps in zip(self.messages[keep:], self._steps[keep:], strict=True):
             for part, step in zip(message.parts, steps, strict=True):
@@ -104,6 +106,20 @@ class History:
             self.offered = []
         change.dropped = sorted(before - kept)
         return change
+
+    def _appended(self, keep: int, tail: list[WireMessage]) -> Change | None:
+        """The usual case, which needs no matching: the one answer comes back as it was, and news follows."""
+        if keep != len(self.messages) or len(self.offered) != 1:
+            return None
+        answer = self.offered[0]
+        count = len(answer.messages)
+        if tail[:count] != answer.messages or any(message.role == "assistant" for message in tail[count:]):
+            return None
+        self.offered = []
+        carried: list[list[int | None]] = [[answer.steps[part] for part in each.parts] for each in answer.messages]
+        for message in tail[count:]:
+            carried.append([None] * len(message.blocks))
+        return Change(carried, count)
 
     def _echoed(self, said: list[WireMessage]) -> Offered | None:
         parts = parts_of(said)

@@ -5,12 +5,13 @@ message that the client sends.
 """
 
 import hashlib
-import json
 from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from typing import Any
 
 import zstandard
+
+from tracer import jsonio
 
 MARK = "\x1a"
 """Starts a reference. A string that happens to start with it is always stored as content, so none is ambiguous."""
@@ -18,16 +19,10 @@ _ESCAPED_MARK = "\\u001a"
 _LONG = 256
 _ARGUMENTS = ("input", "arguments")
 _TEXT, _JSON, _PLAIN_JSON = "t", "j", "p"  # the first letter of a key
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def dump(value: Any) -> str:
-    """JSON that SQLite can hold: a lone surrogate becomes its escape."""
-    return storable(_encode(value))
-
-
-def storable(text: str) -> str:
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return jsonio.encode(value).decode()
 
 
 class Packer:
@@ -42,22 +37,24 @@ class Packer:
         self._compress = zstandard.ZstdCompressor(level=3).compress
 
     def pack(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._refer(_TEXT, value) if len(value) >= _LONG or value.startswith(MARK) else value
-        if isinstance(value, dict):
+        kind = type(value)
+        if kind is str:
+            return self._refer(_TEXT, value) if len(value) >= _LONG or value[:1] == MARK else value
+        if kind is dict:
             return {key: self.arguments(each) if key in _ARGUMENTS else self.pack(each) for key, each in value.items()}
-        return [self.pack(each) for each in value] if isinstance(value, list | tuple) else value
+        return list(map(self.pack, value)) if kind is list else value
 
     def arguments(self, value: Any) -> Any:
         """A call's arguments stay in one piece and uncompressed, so that the `calls` view can show them."""
         text = dump(value)
         return self._refer(_PLAIN_JSON, text) if len(text) >= _LONG or _ESCAPED_MARK in text else value
 
-    def whole(self, value: Any, longest: int = _LONG) -> Any:
+    def whole(self, value: Any, longest: int) -> Any:
         """Pack a value, and store what is left as content too if it is still long."""
-        packed = self.pack(value)
-        text = dump(packed)
-        return self._refer(_JSON, text) if len(text) >= longest else packed
+        text = dump(value)
+        if len(text) >= _LONG or _ESCAPED_MARK in text:  # or else nothing in it needs packing
+            text = dump(value := self.pack(value))
+        return self._refer(_JSON, text) if len(text) >= longest else value
 
     def document(self, value: Any) -> Any:
         """Store a value in one piece. Many short texts, as in tool definitions, compress better together."""
@@ -94,7 +91,7 @@ class Unpacker:
     def load(self, text: str) -> Any:
         if text.startswith(MARK):
             return self._resolve(text[1:])
-        value = json.loads(text)
+        value = jsonio.decode(text)
         return self._unpack(value) if _ESCAPED_MARK in text else value
 
     def _unpack(self, value: Any) -> Any:
@@ -109,7 +106,7 @@ class Unpacker:
             return known
         body = self._fetch(key)
         if isinstance(body, str):
-            return json.loads(body)
+            return jsonio.decode(body)
         text = zstandard.decompress(body).decode(errors="surrogatepass")
         if key[0] == _TEXT:
             return text

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracer.errors import TracerError
-from tracer.store.content import storable
 from tracer.store.schema import LAST_PLACE, SHIFT
+from tracer.text import storable
 
 SORTS = {
     "time": "r.sort_at",

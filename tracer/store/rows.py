@@ -1,12 +1,14 @@
 """The model to table rows, and back."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from tracer.model import STEP_TYPES, Call, Decision, Exchanged, Finding, Json, Result, Row, Run, Setup, Step, Usage
-from tracer.store.content import MARK, Packer, Unpacker, dump, storable
+from tracer import jsonio
+from tracer.model import STEP_TYPES, Call, Decision, Exchanged, Finding, Json, Result, Run, Setup, Step, Usage
+from tracer.model.sequence import label_of
+from tracer.store.content import MARK, Packer, Unpacker, dump
 from tracer.store.schema import LAST_PLACE
+from tracer.text import storable
 
 USAGE = tuple(Usage.model_fields)
 HEADER = tuple(name for name, field in Run.model_fields.items() if not field.exclude and name != "usage")
@@ -20,13 +22,16 @@ _OWN = (
 STEP = (*_OWN, *USAGE, "label", "summary", "arguments", "fields")
 _NO_USAGE = (None,) * len(USAGE)
 _LARGE = 1000
-_DEFAULTS = {
+_TEXT_COLUMNS = [STEP.index(name) for name in ("call", "model", "stop_reason", "request_id", "label")]
+_COLUMNS_BY_OTHER_NAMES = {Call: ("id", "name", "arguments"), Result: ("name",)}
+# Each kind's fields that have no column, with the value that need not be stored.
+_REST = {
     kind: {
-        name: f.get_default(call_default_factory=True)
-        for name, f in fields.items()
-        if f.default_factory in (None, list)
+        name: None if field.is_required() else field.get_default(call_default_factory=True)
+        for name, field in step_type.model_fields.items()
+        if name not in (*_OWN, "index", "usage", *_COLUMNS_BY_OTHER_NAMES.get(step_type, ()))
     }
-    for kind, fields in ((kind, step_type.model_fields) for kind, step_type in STEP_TYPES.items())
+    for kind, step_type in STEP_TYPES.items()
 }
 
 
@@ -41,42 +46,40 @@ def header_row(run: Run) -> Json:
 
 def header_of(row: Mapping[str, Any]) -> Json:
     fields = {name: row[name] for name in HEADER}
-    return {**fields, "tags": json.loads(row["tags"]), "usage": {name: row[name] for name in USAGE}}
+    return {**fields, "tags": jsonio.decode(row["tags"]), "usage": {name: row[name] for name in USAGE}}
 
 
-def step_row(step: Step, packer: Packer) -> tuple[Any, ...]:
-    fields = dict(vars(step))
-    del fields["index"]
-    arguments = None
+def step_row(step: Step, packer: Packer) -> list[Any]:
+    """The columns in `STEP`."""
+    fields, arguments = vars(step), None
     if isinstance(step, Call):
-        fields["call"] = fields.pop("id")
-        packed = packer.arguments(fields.pop("arguments"))
+        fields = {**fields, "call": step.id}
+        packed = packer.arguments(step.arguments)
         arguments = packed if isinstance(packed, str) and packed.startswith(MARK) else dump(packed)
-    if isinstance(step, Call | Result):
-        del fields["name"]
-    own = [_cell(fields.pop(name, None)) for name in _OWN]
-    usage = vars(fields.pop("usage")).values() if "usage" in fields else _NO_USAGE
-    row = Row.of(step)
-    return (*own, *usage, _cell(row.label), row.summary, arguments, dump(_rest(step, fields, packer)))
+    usage = vars(fields["usage"]).values() if "usage" in fields else _NO_USAGE
+    row = [*map(fields.get, _OWN), *usage, label_of(step), step.summary(), arguments, dump(_rest(step, packer))]
+    for column in _TEXT_COLUMNS:
+        if (text := row[column]) is not None and not text.isascii():
+            row[column] = storable(text)
+    return row
 
 
-def _rest(step: Step, fields: Json, packer: Packer) -> Json:
-    rest = {name: value for name, value in fields.items() if value != _DEFAULTS[step.kind].get(name)}
+def _rest(step: Step, packer: Packer) -> Json:
+    fields = vars(step)
+    rest = {name: fields[name] for name, default in _REST[step.kind].items() if fields[name] != default}
     if isinstance(step, Exchanged):
-        rest = {name: packer.pack(value) if isinstance(value, str) else value for name, value in rest.items()}
-        request = {name: value for name, value in vars(step.request).items() if value is not None}
-        rest["request"] = {
-            **request,
-            "params": packer.params(step.request.params),
-            "headers": packer.whole(step.request.headers, longest=40),
-        }
-        rest["content"] = packer.whole(step.content, _LARGE)
+        request = {name: value for name, value in vars(rest.pop("request")).items() if value or value == 0}
+        request["params"] = packer.params(step.request.params)
+        if "headers" in request:
+            request["headers"] = packer.whole(request["headers"], longest=40)
+        content = packer.whole(rest.pop("content", []), _LARGE)
+        rest = {**packer.pack(rest), "request": request, "content": content}
     elif isinstance(step, Setup):
         tools = None if step.tools is None else [tool.model_dump(exclude_none=True) for tool in step.tools]
         rest.update(system=packer.pack(step.system), tools=packer.document(tools))
         packer.first_tools = packer.first_tools or rest["tools"] or None
     elif isinstance(step, Decision):
-        # The view reads these fields as they stand, which rules out references, and arguments that hold NaN.
+        # The view reads these fields as they stand, which rules out references.
         rest.update({name: fields[name].replace(MARK, "\ufffd") for name in ("rule", "reason", "by")})
         rest.update(evidence=packer.pack(step.evidence), arguments=packer.document(step.arguments))
     else:
@@ -107,4 +110,4 @@ def finding_row(finding: Finding) -> tuple[Any, ...]:
 def finding_of(row: tuple[Any, ...]) -> Finding:
     """`row` is the columns in `FINDING`, then whether it was dismissed."""
     fields = dict(zip((*FINDING, "dismissed"), row, strict=True))
-    return Finding(**{**fields, "calls": json.loads(fields["calls"]), "evidence": json.loads(fields["evidence"])})
+    return Finding(**{**fields, "calls": jsonio.decode(fields["calls"]), "evidence": jsonio.decode(fields["evidence"])})

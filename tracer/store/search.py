@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tracer.model import Attempt, Call, Decision, Exchanged, Message, Notice, Result, Run, Setup, Step, text_of
-from tracer.store.content import storable
 from tracer.store.schema import LAST_PLACE, SHIFT
 from tracer.store.store import Store
-from tracer.text import one_line
+from tracer.text import one_line, storable
 
 _WORD = re.compile(r"[^\W_]+")
 # Scripts that are written without spaces: each character is indexed as a word.

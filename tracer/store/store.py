@@ -1,6 +1,7 @@
 """One open database."""
 
 import contextlib
+import json
 import sqlite3
 import threading
 import time
@@ -11,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from tracer.errors import TracerError
 from tracer.store import listing
 from tracer.store.connection import connect, transaction
-from tracer.store.content import dump, storable
 from tracer.store.listing import RunFilter
+from tracer.text import storable
 
 # The model is imported where it is needed: listing runs should not pay for it.
 if TYPE_CHECKING:
@@ -158,7 +159,7 @@ class Store:
                         SELECT value FROM json_each(?)
                         UNION SELECT child.id FROM run_rows child JOIN family ON child.parent = family.id
                     ) SELECT number FROM run_rows JOIN family USING (id)""",
-                    (dump(list(run_ids)),),
+                    (json.dumps(list(run_ids)),),
                 )
             ]
             for number in numbers:

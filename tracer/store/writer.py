@@ -9,9 +9,10 @@ from typing import Any
 from tracer.errors import TracerError
 from tracer.model import Finding, Json, Run
 from tracer.store.compression import wire_compressor
-from tracer.store.content import Packer, dump, storable
+from tracer.store.content import Packer, dump
 from tracer.store.rows import FINDING, STEP, finding_row, header_row, step_row
 from tracer.store.schema import LAST_PLACE, SHIFT
+from tracer.text import storable
 
 Rows = list[tuple[Any, ...]]
 

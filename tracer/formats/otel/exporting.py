@@ -11,7 +11,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 from tracer.formats.conversation import said_in
 from tracer.formats.otel.conventions import ONLY_NEWS, STOP_REASONS
 from tracer.model import Attempt, Block, Call, Decision, Exchanged, Json, Run, Setup, Step, Turn, blocks_of, text_of
-from tracer.store.content import storable
+from tracer.text import storable
 from tracer.wire import APIS
 
 _INTERNAL, _CLIENT = 1, 3

@@ -11,8 +11,7 @@ from textual.binding import Binding
 from tracer.analysis.detail import value_of
 from tracer.errors import TracerError
 from tracer.model import Call
-from tracer.store.content import storable
-from tracer.text import plural
+from tracer.text import plural, storable
 from tracer_tui.keys import bindings
 from tracer_tui.screens.run_base import RunPanes
 from tracer_tui.screens.run_keys import RUN_KEYS

@@ -1,0 +1,25 @@
+"""JSON on the hot paths. msgspec is several times as fast as `json`, but refuses lone surrogates, which traces hold."""
+
+import json
+from typing import Any
+
+import msgspec
+
+_encode, _encode_sorted = msgspec.json.Encoder().encode, msgspec.json.Encoder(order="deterministic").encode
+_decode = msgspec.json.Decoder().decode
+
+
+def encode(value: Any, *, sort_keys: bool = False) -> bytes:
+    """Compact UTF-8, in which a lone surrogate is its escape. NaN, which JSON lacks, becomes null."""
+    try:
+        return _encode_sorted(value) if sort_keys else _encode(value)
+    except UnicodeEncodeError:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
+        return text.encode(errors="backslashreplace")
+
+
+def decode(text: str | bytes) -> Any:
+    try:
+        return _decode(text)
+    except (msgspec.DecodeError, UnicodeError):
+        return json.loads(text)
