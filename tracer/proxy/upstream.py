@@ -8,6 +8,7 @@ import httptools
 
 from tracer.proxy.dial import Address, dial, proxy_for
 from tracer.proxy.http import HOP_BY_HOP, Head, Headers, Request, Sink, Unreachable, UpstreamError
+from tracer.record.credentials import in_url
 
 _IDLE_SECONDS = 4
 """Servers commonly close an idle connection after five."""
@@ -21,9 +22,14 @@ class Upstream:
         self.address = Address.of(url, what)
         self._proxy = proxy_for(self.address)
         self._idle: list[_Connection] = []
+        self._secrets = {f"x-tracer-secret-{place}": each for place, each in enumerate(in_url(url.strip()))}
+        if self.address.login:
+            self._secrets["x-tracer-authorization"] = self.address.login.decode()
 
     async def send(self, request: Request, sink: Sink) -> None:
         """A handler. Nothing is ever sent twice: retrying is the client's business."""
+        # An error can quote the credentials in our own URL. Among the fields, the recorder learns to mask them.
+        request.fields.update(self._secrets)
         connection = self._reuse() or await self._connect()
         try:
             reusable = await connection.exchange(self._head(request), request, sink)

@@ -1,40 +1,18 @@
 """Masking credentials before anything is kept."""
 
-import contextlib
 import hashlib
 import re
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, TypeVar, cast
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ahocorasick_rs import BytesAhoCorasick
 
+from tracer.record import credentials
+from tracer.record.credentials import KEY_NAMES, SHAPES, Credential
+
 T = TypeVar("T")
 
-_WORD = r"[A-Za-z0-9_-]"
-# Each shape of key under the literal that it must contain: text without any literal is scanned only once.
-# Where a pattern has a group, the group is the secret.
-_SHAPES = {
-    "sk-": rf"sk-(?:(?:ant-|proj-|or-v1-|svcacct-){_WORD}{{8,}}"
-    rf"|(?:(?<![A-Za-z0-9]sk-)|(?<=\\[nrt]sk-))(?={_WORD}{{0,64}}?[A-Za-z0-9]{{20}}){_WORD}+)",
-    "k_live_": r"[sr]k_live_[A-Za-z0-9]{16,}",
-    "k_test_": r"[sr]k_test_[A-Za-z0-9]{16,}",
-    "github_pat_": r"github_pat_\w{20,}",
-    "glpat-": rf"glpat-{_WORD}{{20,}}",
-    "AIza": rf"AIza{_WORD}{{30,}}",
-    "ya29.": rf"ya29\.{_WORD}{{20,}}",
-    "eyJ": rf"eyJ(?<![A-Za-z0-9]{{2}}eyJ){_WORD}{{8,}}+\.eyJ{_WORD}{{8,}}+\.{_WORD}{{8,}}",
-    "PRIVATE KEY-----": r"PRIVATE KEY-----((?:[\w\s+/=\\:,]|-(?!----)){40,})",
-    "://": r"://[^\s/:@\"']{0,64}:([^\s/@\[\"'$<{*]{4,256})@",
-    **{prefix: rf"{prefix}[A-Za-z0-9]{{30,}}" for prefix in ("ghp_", "gho_", "ghu_", "ghs_", "ghr_")},
-    **{prefix: rf"{prefix}[A-Za-z0-9]{{30,}}" for prefix in ("hf_", "gsk_", "xai-", "npm_")},
-    **{prefix: rf"{prefix}[A-Za-z0-9-]{{10,}}" for prefix in ("xoxb-", "xoxp-", "xoxa-", "xapp-")},
-    **{prefix: rf"{prefix}[A-Z0-9]{{16}}(?![A-Za-z0-9+/])" for prefix in ("AKIA", "ASIA")},
-    **{name: rf"{name}[\\\"' :=]{{1,8}}([A-Za-z0-9+/]{{40}})" for name in ("secret_access_key", "SECRET_ACCESS_KEY")},
-    "Bearer ": r"Bearer ((?=[\w.~+/-]{0,64}\d)[\w.~+/-]{16,}=*)",
-}
-_SECRET_NAME = re.compile(r"key$|token$|secret|auth|passw|cookie|credential|signature|^sig$", re.IGNORECASE)
 _SECRET_FIELD = re.compile(r"(?:authorization|(?:authorization|access|auth)_token|api[_-]?key|password|secret)$", re.I)
 # The API checks these values, and random base64 can spell a key by chance.
 _OPAQUE = {
@@ -42,8 +20,12 @@ _OPAQUE = {
     "redacted_thinking": ("data",),
     "base64": ("data",),
     "compaction": ("signature", "encrypted_content"),
+    "reasoning.text": ("signature",),
+    "reasoning.encrypted": ("data",),
 }
 _DATA_URL = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z0-9+/=]+")
+_TALK_OF_KEYS = re.compile(r"key|token(?!s)|bearer|auth|passw|secret|credential|cookie", re.IGNORECASE)
+_NEARBY = 40
 _SHORTEST = 8
 _MOST_LEARNED = 256
 
@@ -53,15 +35,10 @@ def mask(secret: str) -> str:
     return f"[secret:{hashlib.sha256(secret.encode(errors='surrogatepass')).hexdigest()[:8]}]"
 
 
-@lru_cache(maxsize=512)
-def _names_a_secret(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None and "idempotency" not in name.lower()
-
-
-def _mask_match(match: re.Match[str]) -> str:
-    if match.lastindex is None:
-        return mask(match[0])
-    return match.string[match.start() : match.start(1)] + mask(match[1]) + match.string[match.end(1) : match.end()]
+def _mask_beside_talk_of_keys(match: re.Match[str]) -> str:
+    text, (start, end) = match.string, match.span()
+    around = f"{text[max(0, start - _NEARBY) : start]} {text[end : end + _NEARBY]}"
+    return mask(match[0]) if _TALK_OF_KEYS.search(around) else match[0]
 
 
 def _collect(value: Any, strings: list[str]) -> None:
@@ -78,46 +55,62 @@ def _collect(value: Any, strings: list[str]) -> None:
 
 
 class Masker:
-    """Masks keys of well-known shapes, and any credential that it has seen a request authenticate with."""
+    """Masks keys of well-known shapes, and any credential that it has seen in use or under a key's name."""
 
     def __init__(self) -> None:
-        self._learned: dict[str, None] = {}
-        self._rebuild()
+        self._learned: dict[str, bool] = {}
+        """Whether each is distinctive."""
+        self._finder: tuple[list[str], BytesAhoCorasick] | None = None
 
     def learn_request(self, url: str, headers: Mapping[str, str]) -> None:
-        for name, value in headers.items():
-            if name in ("cookie", "set-cookie"):
-                for pair in value.split(";"):
-                    self._learn(pair.partition("=")[2])
-            elif _names_a_secret(name):
-                self._learn(value.rpartition(" ")[2])
-        if "?" in url or "@" in url:
-            parts = urlsplit(url)
-            self._learn(unquote(parts.password or parts.username or ""))
-            for name, value in parse_qsl(parts.query):
-                if _names_a_secret(name):
-                    self._learn(value)
+        self._learn(credentials.in_request(url, headers))
 
     def text(self, text: str) -> str:
         """Returns the very same object when there was nothing to mask; so do `json` and `params`."""
         if len(text) < _SHORTEST or (text.startswith("data:") and _DATA_URL.fullmatch(text)):
             return text
-        hits = self._finder.find_matches_as_indexes(text.encode(errors="surrogatepass"), overlapping=True)
-        if not hits:
-            return text
-        masked = text
-        for literal in [self._literals[place] for place in sorted({hit[0] for hit in hits})]:
-            shape = _SHAPES.get(literal)
-            masked = re.sub(shape, _mask_match, masked) if shape else masked.replace(literal, mask(literal))
-        return text if masked == text else masked
+        masked = self._text(text)
+        # A key that was learned from this text can stand elsewhere in it without its name.
+        return masked if self._finder else self._text(masked)
 
     def json(self, value: T, *, is_data: bool = False) -> T:
         """`is_data` marks what a tool or the model wrote, where no field is the API's own."""
         strings: list[str] = []
         _collect(value, strings)
         # One scan of all its text together clears nearly every value, and costs far less than one scan each.
-        found = self._finder.find_matches_as_indexes("\n".join(strings).encode(errors="surrogatepass"))
-        return self._json(value, is_data) if found else value
+        if not self._literals_in("\n".join(strings)):
+            return value
+        finder, masked = self._finder, self._json(value, is_data)
+        return masked if self._finder is finder else self._json(masked, is_data)
+
+    def _literals_in(self, text: str) -> list[str]:
+        if (finder := self._finder) is None:
+            # Shapes go first, so that a key gets the same mask whether or not it was learned.
+            literals = [*SHAPES, *sorted(self._learned, key=len, reverse=True)]
+            finder = self._finder = literals, BytesAhoCorasick([s.encode(errors="surrogatepass") for s in literals])
+        hits = finder[1].find_matches_as_indexes(text.encode(errors="surrogatepass"), overlapping=True)
+        return [finder[0][place] for place in sorted({hit[0] for hit in hits})] if hits else []
+
+    def _text(self, text: str) -> str:
+        masked = text
+        for literal in self._literals_in(text):
+            if literal in SHAPES:
+                masked = re.sub(SHAPES[literal].pattern, partial(self._mask_shape, literal), masked)
+            elif self._learned.get(literal, True):
+                masked = masked.replace(literal, mask(literal))
+            else:
+                whole_word = rf"(?<![\w-])(?<!\[secret:){re.escape(literal)}(?![\w-])"
+                masked = re.sub(whole_word, _mask_beside_talk_of_keys, masked)
+        return text if masked == text else masked
+
+    def _mask_shape(self, literal: str, match: re.Match[str]) -> str:
+        if not SHAPES[literal].confirms(match):
+            return match[0]
+        group = match.lastindex or 0
+        if literal in KEY_NAMES:
+            self._learn([Credential(match[group], distinctive=True)])
+        start, end = match.span(group)
+        return match.string[match.start() : start] + mask(match[group]) + match.string[end : match.end()]
 
     def _json(self, value: T, is_data: bool) -> T:
         if isinstance(value, str):
@@ -126,6 +119,9 @@ class Masker:
             items = [self._json(each, is_data) for each in value]
             return value if items == value else cast(T, items)
         if isinstance(value, dict):
+            for key, each in value.items():
+                if key.endswith(KEY_NAMES) and isinstance(each, str) and credentials.looks_random(each):
+                    self._learn(credentials.in_field("secret", each))
             kind = None if is_data else value.get("type")
             opaque = _OPAQUE.get(kind, ()) if isinstance(kind, str) else ()
             fields = {
@@ -149,7 +145,7 @@ class Masker:
         fields = {}
         for key, each in value.items():
             if isinstance(each, str) and each and (in_headers or _SECRET_FIELD.search(key)):
-                self.learn_request("", {"authorization": each})
+                self._learn(credentials.in_field(key, each))
                 fields[key] = each if each.startswith("[secret:") else mask(each)
             elif key in ("input_schema", "parameters", "schema"):
                 fields[key] = each
@@ -160,24 +156,16 @@ class Masker:
         return fields
 
     def _url(self, url: str) -> str:
-        with contextlib.suppress(ValueError):
-            self.learn_request(url, {})
+        self.learn_request(url, {})
         return re.sub(
             r"([?&]([^=&]+)=)([^&#\[]+)",
-            lambda m: m[1] + mask(m[3]) if _names_a_secret(m[2]) else m[0],
+            lambda m: m[1] + mask(m[3]) if credentials.names_a_secret(m[2]) else m[0],
             url,
         )
 
-    def _learn(self, secret: str) -> None:
-        # Placeholders such as "test-key" are also ordinary words, and must stay readable in messages.
-        looks_real = len(secret) >= 16 or (len(secret) >= _SHORTEST and not re.fullmatch(r"[a-z_-]+|\d+", secret))
-        if looks_real and secret not in self._learned and not secret.startswith("[secret:"):
-            self._learned[secret] = None
-            if len(self._learned) > _MOST_LEARNED:
-                del self._learned[next(iter(self._learned))]
-            self._rebuild()
-
-    def _rebuild(self) -> None:
-        # Shapes go first, so that a key gets the same mask whether or not it was learned.
-        self._literals = [*_SHAPES, *sorted(self._learned, key=len, reverse=True)]
-        self._finder = BytesAhoCorasick([each.encode(errors="surrogatepass") for each in self._literals])
+    def _learn(self, found: Iterable[Credential]) -> None:
+        for secret, distinctive in found:
+            if secret not in self._learned or distinctive > self._learned[secret]:
+                self._learned[secret], self._finder = distinctive, None
+                if len(self._learned) > _MOST_LEARNED:
+                    del self._learned[next(iter(self._learned))]
