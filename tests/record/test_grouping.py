@@ -186,3 +186,42 @@ def test_the_tool_runner_s_thread_is_one_run_whatever_becomes_of_it(status, code
     assert [request_body(run, step) for step, _ in run.exchanges()] == sent
     last = run.turns[-1]
     assert (len(run.history(last)), last.setup.system, run.calls[-1].result.text) == (5, "Add up.", "10")
+
+
+def turn_counts(tracker):
+    return [run.turn_count for run in tracker.finish_all()]
+
+
+@pytest.mark.parametrize("with_calls", [False, True])
+def test_a_chat_that_remembers_only_questions_and_answers_is_one_run(with_calls):
+    chat, memory = Conversation(), []
+    for question in ("Where is it?", "And when?", "Why so?"):
+        chat.messages = list(memory)
+        chat.user(f"Documents: {len(memory)}\n\nQuestion: {question}")
+        if with_calls:
+            chat.call("look", {"for": question}, "found")
+        chat.turn(say("Here."))
+        memory += [{"role": "user", "content": question}, chat.messages[-1]]
+    assert turn_counts(chat.tracker) == [6 if with_calls else 3]
+
+
+@pytest.mark.parametrize("label", ["positive", "positive, " * 20])
+def test_prompts_that_share_a_worked_example_stay_apart(label):
+    tracker = Tracker(Labels("test"), None)
+    for text in ("good film", "good book", "good song"):
+        chat = Conversation("good", tracker=tracker)
+        chat.messages.append({"role": "assistant", "content": label})
+        chat.user(text).turn(say(label))
+    assert turn_counts(tracker) == [1, 1, 1]
+
+
+@pytest.mark.parametrize("system", ["Agent.", "Monitor."])
+def test_a_question_on_the_side_does_not_split_the_agent_s_run(system):
+    agent = Conversation(system="Agent.")
+    for page in range(3):
+        agent.call("look", {"page": page}, "found")
+        monitor = Conversation(tracker=agent.tracker, system=system)
+        monitor.messages = list(agent.messages)
+        monitor.user("Is this safe?").turn(say("Yes."))
+    run = agent.finish()
+    assert (run.turn_count, run.call_count, run.status, agent.tracker.runs) == (7, 3, "complete", {})

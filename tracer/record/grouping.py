@@ -3,11 +3,20 @@
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
 
-from tracer.model import Attempt, Block, Call, Setup, Turn, text_of
+from tracer.model import Attempt, Decision, Turn, text_of
 from tracer.record.builder import RunBuilder
 from tracer.record.history import Offered, last_answer, parts_of
+from tracer.record.likeness import (
+    Likeness,
+    holds_exactly,
+    resembles,
+    same_calls,
+    same_first_setup,
+    same_setup,
+    uses_in,
+    words_of,
+)
 from tracer.record.reading import Asked
 from tracer.rules import Checker
 from tracer.wire import WireMessage
@@ -56,6 +65,8 @@ class Grouper:
         live.keys = [("told", _told(history.messages, len(history.messages)))]
         if live.builder.run.turn_count > 1:
             live.keys.append(("before", _told(history.messages, last_answer(history.messages).stop)))
+        if live.builder.run.turn_count and not last_answer(history.messages):
+            live.keys.append(_opening(history.messages))
         for answer in history.latest:
             live.keys += [("response", answer.response_id), *answer.steps]
         if live.last is not None and live.last.meaning.conversation:
@@ -85,13 +96,16 @@ class Grouper:
             return self._repeated(asked, scope, now)
         said = last_answer(messages)
         if not said:
-            return self._repeated(asked, scope, now) or self._by_summary(asked, scope)
+            return (
+                self._repeated(asked, scope, now) or self._after_denial(asked, scope) or self._by_summary(asked, scope)
+            )
         return (
             self._by_echo(asked, said, scope)
             or self._repeated(asked, scope, now)
             or self._by_prefix(asked, said, scope)
             or self._without_answer(asked, said, scope)
             or self._after_gap(asked, said, scope)
+            or self._after_denial(asked, scope)
         )
 
     def _runs(self, keys: Iterable[Hashable], scope: Hashable) -> Iterator[LiveRun]:
@@ -122,14 +136,16 @@ class Grouper:
         candidates = list(dict.fromkeys(self._runs(calls or parts, scope)))
         if not candidates:
             return None
-        uses = _uses(messages, said)
-        if calls and len(candidates) == 1 and len(str(uses[0].get("id"))) >= _TELLING_ID:
+        if calls and len(candidates) == 1 and len(str(uses_in(messages, said)[0].get("id"))) >= _TELLING_ID:
             return Match(candidates[0], "call id")
-        likeness, best = max(((_likeness(live, asked, said), live) for live in candidates), key=lambda pair: pair[0])
-        telling = likeness.same_calls if calls else sum(len(repr(part)) for part in parts) >= _TELLING_LENGTH
-        if likeness.whole or likeness.same_question or telling:
-            return Match(best, "call id" if calls else "answer")
-        return None
+        ranked = ((Likeness.of(live.builder, asked, said), live) for live in candidates)
+        likeness, best = max(ranked, key=lambda pair: pair[0])
+        if calls:
+            return Match(best, "call id") if likeness.whole or likeness.same_question or likeness.same_calls else None
+        telling = likeness.same_words or sum(len(repr(part)) for part in parts) >= _TELLING_LENGTH
+        # A worked example in a prompt can read just like the answer that the prompt got.
+        is_example = best.builder.history.shared(messages, verbatim=False) >= said.stop
+        return Match(best, "answer") if likeness.whole or (telling and not is_example) else None
 
     def _repeated(self, asked: Asked, scope: Hashable, now: float | None) -> Match | None:
         """The same request again: a retry after a failure or, in mid-run, a client that wants another answer."""
@@ -137,13 +153,13 @@ class Grouper:
         for live in self._runs([("told", _told(messages, len(messages)))], scope):
             builder = live.builder
             resent = live.last is not None and live.last.params is asked.params and live.last.messages == messages
-            if not (resent or builder.history.shared(messages, verbatim=False) == len(messages) == _length(live)):
+            if not (resent or holds_exactly(builder, messages, len(messages))):
                 continue
             if isinstance(builder.last, Attempt):
                 recent = (now or 0) - (builder.run.ended_at or now or 0) < _RETRY_SECONDS
-                if builder.run.turn_count or (recent and _same_setup(live, asked)):
+                if builder.run.turn_count or (recent and same_setup(live.builder, asked)):
                     return Match(live, "retry")
-            elif builder.run.turn_count > 1 and _same_setup(live, asked):
+            elif builder.run.turn_count > 1 and same_setup(live.builder, asked):
                 again = again or Match(live, "asked again")
         return again
 
@@ -153,23 +169,25 @@ class Grouper:
         echo = [block for message in messages[said.start : said.stop] for block in message.blocks]
         for live in self._runs([("told", _told(messages, said.start))], scope):
             last = live.builder.last
-            if last is None or not live.builder.history.shared(messages, verbatim=False) == _length(live) == said.start:
+            if last is None or not holds_exactly(live.builder, messages, said.start):
                 continue
             # Equal first messages alone do not prove one run. But a client can go on from half an answer.
-            broke_off = isinstance(last, Attempt) and last.content and _same_setup(live, asked)
-            if last.turn > 1 or broke_off or _resembles(last.content, echo):
+            broke_off = isinstance(last, Attempt) and last.content and same_setup(live.builder, asked)
+            if last.turn > 1 or broke_off or resembles(last.content, echo):
                 fitting.append(live)
-        best = max(fitting, key=lambda live: _same_calls(live, _uses(messages, said)), default=None)
+        best = max(fitting, key=lambda live: same_calls(live.builder, uses_in(messages, said)), default=None)
         return None if best is None else Match(best, "prefix")
 
     def _without_answer(self, asked: Asked, said: range, scope: Hashable) -> Match | None:
-        """The client threw a run's latest answer away, or never got it, and added words to the same history."""
+        """The client left out a run's latest answer: it threw that away, never got it, or asked for it on the side."""
         messages = asked.messages
         since = parts_of(messages[said.stop :])
         for live in self._runs([("before", _told(messages, said.stop))], scope):
             history = live.builder.history
             told = parts_of(history.messages[said.stop :])
-            if history.shared(messages, verbatim=False) >= said.stop and since[: len(told)] == told != since:
+            extends = since not in (told, []) and all(old == new for old, new in zip(told, since, strict=False))
+            is_back = not same_setup(live.builder, asked) and same_first_setup(live.builder, asked)
+            if history.shared(messages, verbatim=False) >= said.stop and (extends or is_back):
                 return Match(live, "prefix")
         return None
 
@@ -178,95 +196,41 @@ class Grouper:
         earlier = asked.messages[max(0, said.start - _LOOK_BACK) : said.start]
         calls = [part for part in reversed(parts_of(earlier)) if _is_call(part)]
         for live in self._runs(calls, scope):
-            if live.builder.history.shared(asked.messages, verbatim=False) == _length(live):
+            if holds_exactly(live.builder, asked.messages, len(live.builder.history.messages)):
                 return Match(live, "gap")
+        return None
+
+    def _after_denial(self, asked: Asked, scope: Hashable) -> Match | None:
+        """A guardrail kept a run's first answer from the client, which then added to the same opening."""
+        for live in islice(self._runs([_opening(asked.messages)], scope), _RECENT_RUNS):
+            builder = live.builder
+            since = builder.steps[builder.last.index :] if builder.last else []
+            if any(isinstance(step, Decision) and step.verdict == "deny" and step.by != "client" for step in since):
+                told, parts = parts_of(builder.history.messages), parts_of(asked.messages)
+                if parts[: len(told)] == told != parts:
+                    return Match(live, "prefix")
         return None
 
     def _by_summary(self, asked: Asked, scope: Hashable) -> Match | None:
         """Compaction by the client: a new history that opens with the last answer of a run that used tools."""
         opening = "".join(text_of(message.blocks) for message in asked.messages[:2])
         for live in islice(self._runs(["may be a summary"], scope), _RECENT_RUNS):
-            last, first = live.builder.last, live.builder.steps[0]
-            same_agent = isinstance(first, Setup) and first.system == asked.meaning.system
-            if same_agent and last is not None and last.text.strip() in opening and _was_asked_in_words(live):
+            last, same_agent = live.builder.last, same_first_setup(live.builder, asked)
+            # A final answer follows tool results; a summary follows a request for one.
+            was_asked = any(map(words_of, live.builder.history.messages[-1:]))
+            if same_agent and was_asked and last is not None and last.text.strip() in opening:
                 return Match(live, "summary")
         return None
-
-
-def renumbered(live: LiveRun, asked: Asked) -> list[tuple[Call, str]]:
-    """The last turn's calls that the request sends back under new ids, as clients do where the server gave none."""
-    builder = live.builder
-    uses = _uses(asked.messages, last_answer(asked.messages))
-    ids = [str(use.get("id")) for use in uses]
-    if not (builder.history.offered and None in map(builder.find_call, ids) and _same_calls(live, uses)):
-        return []
-    return [(call, new) for call, new in zip(_latest_calls(live), ids, strict=True) if builder.find_call(new) is None]
-
-
-def _uses(messages: list[WireMessage], said: range) -> list[Block]:
-    return [block for place in said for block in messages[place].blocks if block.get("type") == "tool_use"]
-
-
-def _latest_calls(live: LiveRun) -> list[Call]:
-    latest = live.builder.history.latest
-    turn = live.builder.steps[latest[-1].turn_step] if latest else None
-    return turn.calls if isinstance(turn, Turn) else []
-
-
-def _same_calls(live: LiveRun, uses: list[Block]) -> bool:
-    made = [(call.name.rpartition(".")[2], call.arguments) for call in _latest_calls(live)]
-    return made == [(str(use.get("name")).rpartition(".")[2], use.get("input", {})) for use in uses]
-
-
-def _was_asked_in_words(live: LiveRun) -> bool:
-    """A final answer follows tool results; a summary follows a request for one."""
-    return any(block.get("type") == "text" for block in live.builder.history.messages[-1].blocks)
-
-
-def _length(live: LiveRun) -> int:
-    return len(live.builder.history.messages)
 
 
 def _told(messages: list[WireMessage], stop: int) -> Hashable:
     return messages[stop - 1].parts if stop else ()
 
 
+def _opening(messages: list[WireMessage]) -> Hashable:
+    """Chat's system messages come first, and have no parts."""
+    return "opening", next((message.parts[0] for message in messages if message.parts), None)
+
+
 def _is_call(part: Hashable) -> bool:
     return isinstance(part, tuple) and part[0] == "call"
-
-
-def _same_setup(live: LiveRun, asked: Asked) -> bool:
-    setup, params = live.builder.setup, asked.meaning
-    return params.inherits_setup or setup is None or setup.system == params.system
-
-
-class _Likeness(NamedTuple):
-    """How well a request that echoes a run's answer fits that run, the weightiest evidence first."""
-
-    same_calls: bool
-    whole: bool
-    same_question: bool
-    same_setup: bool
-    shared: int
-
-
-def _likeness(live: LiveRun, asked: Asked, said: range) -> _Likeness:
-    history, messages = live.builder.history, asked.messages
-    after = history.latest[-1].after
-    shared = history.shared(messages, verbatim=False)
-    question = parts_of(history.messages[max(0, after - 1) : after])
-    same_question = any(part in question for part in parts_of(messages[max(0, said.start - 1) : said.start]))
-    if shared < after:
-        shared = len(set(parts_of(history.messages)) & set(parts_of(messages))) - len(messages)
-    same_calls = _same_calls(live, _uses(messages, said))
-    return _Likeness(same_calls, shared >= after == said.start, same_question, _same_setup(live, asked), shared)
-
-
-def _resembles(answer: list[Block], echo: list[Block]) -> bool:
-    if any(_resembles(block["content"], echo) for block in answer if block.get("type") == "choice"):
-        return True
-    called, recalled = ([b.get("name") for b in each if b.get("type") == "tool_use"] for each in (answer, echo))
-    if recalled:
-        return called == recalled
-    words, echoed = ("".join(str(block.get("text", "")) for block in each).strip() for each in (answer, echo))
-    return bool(words and echoed) and (words in echoed or echoed in words)

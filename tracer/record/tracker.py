@@ -4,12 +4,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from tracer.model import Call, Decision, Exchanged, Notice, Run, Step
 from tracer.record.builder import RunBuilder, new_run_id
 from tracer.record.claude_code import SESSION_HEADER, Sessions
 from tracer.record.exchange import RUN_HEADER, TAGS_HEADER, Exchange, parse_tags
-from tracer.record.grouping import Grouper, LiveRun, Match, renumbered
+from tracer.record.grouping import Grouper, LiveRun, Match
+from tracer.record.likeness import renumbered
 from tracer.record.reading import Asked, Outcome, Reader
 from tracer.rules import Checker, Settings
 from tracer.text import one_line
@@ -61,7 +63,7 @@ class Tracker:
         if meaning.server_held and match.after is not None:
             builder.extend(asked.messages, match.after)
         elif not (meaning.server_held and builder.run.turn_count):
-            for call, call_id in renumbered(live, asked):
+            for call, call_id in renumbered(builder, asked):
                 builder.renumber(call, call_id)
             builder.sync(asked.messages)
         live.last = asked
@@ -73,7 +75,7 @@ class Tracker:
         sent = len(asked.messages) if meaning.server_held else None
         request = builder.request(asked.api, asked.params.raw, headers=asked.headers, sent=sent)
         reply.model = reply.model or meaning.model
-        fields = {
+        fields: dict[str, Any] = {
             "duration_ms": exchange.duration_ms,
             "first_byte_ms": exchange.first_byte_ms,
             "request_id": outcome.request_id,
@@ -159,7 +161,7 @@ class Tracker:
         return sorted(runs, key=lambda run: run.started_at or 0)
 
     def _name(self, headers: Mapping[str, str]) -> str | None:
-        return self.reader.masker.text(headers[RUN_HEADER]) if headers.get(RUN_HEADER) else self.labels.name
+        return self.reader.masker.json(headers.get(RUN_HEADER) or self.labels.name)
 
     def _match(self, asked: Asked, exchange: Exchange) -> Match:
         name = self._name(exchange.request_headers)
