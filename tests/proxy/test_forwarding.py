@@ -4,6 +4,7 @@ import select
 import socket
 import ssl
 import threading
+import tracemalloc
 import zlib
 
 import brotli
@@ -29,6 +30,7 @@ from tests.support.network import (
 from tracer.demo.scripted import say, use
 from tracer.errors import TracerError
 from tracer.proxy import dial
+from tracer.proxy.downstream import LARGEST_HEAD
 from tracer.proxy.mounts import Mounts
 from tracer.proxy.server import Server
 from tracer.wire import ANTHROPIC
@@ -260,3 +262,23 @@ def test_no_proxy_names_what_is_reached_directly(url, direct, monkeypatch):
     monkeypatch.setenv("https_proxy", "127.0.0.1:1")
     monkeypatch.setenv("no_proxy", ".corp.test, 10.0.0.0/8")
     assert (dial.proxy_for(dial.Address.of(url, "It")) is None) == direct
+
+
+def test_the_body_of_a_request_without_the_token_is_not_held_in_memory():
+    body = b" " * 2**25
+    with proxy_to("http://127.0.0.1:1", token="0123456789abcdef") as proxy:
+        tracemalloc.start()
+        try:
+            status, _ = post(proxy.origin, body)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert status == 403
+    assert peak < len(body) / 4
+
+
+def test_headers_without_end_are_refused():
+    with proxy_to("http://127.0.0.1:1") as proxy, socket.create_connection(("127.0.0.1", proxy.port)) as client:
+        client.settimeout(PATIENCE)
+        client.sendall(b"POST / HTTP/1.1\r\nx-long: ".ljust(LARGEST_HEAD + 1, b"a"))
+        assert client.recv(100).startswith(b"HTTP/1.1 413")

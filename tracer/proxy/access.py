@@ -3,7 +3,7 @@
 from hmac import compare_digest
 from ipaddress import ip_address
 
-from tracer.proxy.http import Handler, Request, Sink, refuse
+from tracer.proxy.http import Request
 
 TOKEN_HEADER = "x-tracer-token"
 TOKEN_PATH = "/_token/"
@@ -31,7 +31,8 @@ def _has_token(request: Request, token: str) -> bool:
     return compare_digest(given.encode(), token.encode())
 
 
-def _objection(request: Request, token: str | None) -> str | None:
+def objection(request: Request, token: str | None) -> str | None:
+    """Why a request is refused, judged from its head alone."""
     host = request.fields.get("host", "").lower()
     if not request.target.startswith("/"):
         return "this is not a forward proxy: use it as the base URL"
@@ -44,13 +45,3 @@ def _objection(request: Request, token: str | None) -> str | None:
     if not same_origin or request.fields.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         return "requests from web pages are refused"
     return None
-
-
-def admitted(inner: Handler, token: str | None) -> Handler:
-    async def handle(request: Request, sink: Sink) -> None:
-        if objection := _objection(request, token):
-            refuse(sink, 403, "permission_error", objection)
-        else:
-            await inner(request, sink)
-
-    return handle

@@ -7,25 +7,31 @@ from typing import cast
 
 import httptools
 
+from tracer.proxy.access import objection
 from tracer.proxy.http import HOP_BY_HOP, Handler, Head, Headers, Request, Sink, UpstreamError, header_fields, refuse
 
 log = logging.getLogger("tracer")
 
 LARGEST_REQUEST = 512 * 2**20
+LARGEST_HEAD = 2**20
 _UPGRADE_OFFER = (b"upgrade", b"http2-settings")
 
 
 class Downstream(asyncio.Protocol, Sink):
-    def __init__(self, handler: Handler, connections: set["Downstream"]) -> None:
-        self._handler, self._connections = handler, connections
+    def __init__(self, handler: Handler, token: str | None, connections: set["Downstream"]) -> None:
+        self._handler, self._token, self._connections = handler, token, connections
         self._parser = httptools.HttpRequestParser(self)
-        self._requests: deque[tuple[Request, bool]] = deque()
+        self._requests: deque[tuple[Request, str | None, bool]] = deque()
         self.task: asyncio.Task[None] | None = None
         self._source: asyncio.ReadTransport | None = None
         self._tunnel: asyncio.WriteTransport | None = None
         self._pending: list[bytes] = []
         self._chunked = self._ended = self._bodiless = self._keep_alive = self._paused = False
-        self._declined: Request | None = None
+        self._plain_head = b""
+        """The last request's head without its offer to upgrade, to be read again."""
+        self._incoming: Request | None = None
+        """From when its head has been read until its body has."""
+        self._objection: str | None = None
         self._received = 0
         self._target = b""
         self._headers: Headers = []
@@ -56,6 +62,8 @@ class Downstream(asyncio.Protocol, Sink):
             self._read_on(data[upgrade.args[0] :])
         except httptools.HttpParserError:
             self._reject(400, "that is not an HTTP/1.1 request")
+        if self._incoming is None and self._received > LARGEST_HEAD:
+            self._reject(413, f"the request's headers are over {LARGEST_HEAD >> 20} MB")
 
     def pause_writing(self) -> None:
         self._paused = True
@@ -78,18 +86,27 @@ class Downstream(asyncio.Protocol, Sink):
         else:
             self._headers.append((name, value))
 
+    def on_headers_complete(self) -> None:
+        method, target = self._parser.get_method().decode(), self._target.decode("latin-1")
+        self._incoming = Request(method, target, self._headers, b"", header_fields(self._headers))
+        self._objection = objection(self._incoming, self._token)
+
     def on_body(self, piece: bytes) -> None:
-        self._body.append(piece)
+        """A refused request's body is read, since clients send it all before they look for an answer, but not kept."""
+        if self._objection is None:
+            self._body.append(piece)
 
     def on_message_complete(self) -> None:
-        method, target = self._parser.get_method().decode(), self._target.decode("latin-1")
-        request = Request(method, target, self._headers, b"".join(self._body), header_fields(self._headers))
-        self._target, self._headers, self._body, self._received = b"", [], [], 0
+        request, target = cast(Request, self._incoming), self._target
+        request.body = b"".join(self._body)
+        self._incoming, self._target, self._headers, self._body, self._received = None, b"", [], [], 0
         upgrading = self._parser.should_upgrade()
-        if upgrading and not request.is_websocket and method != "CONNECT":
-            self._declined = request
+        if upgrading and not request.is_websocket and request.method != "CONNECT":
+            lines = [b"%s %s HTTP/1.1" % (request.method.encode(), target)]
+            lines += [b": ".join(each) for each in request.headers if each[0].lower() not in _UPGRADE_OFFER]
+            self._plain_head = b"\r\n".join(lines) + b"\r\n\r\n"
             return
-        self._requests.append((request, self._parser.should_keep_alive() and not upgrading))
+        self._requests.append((request, self._objection, self._parser.should_keep_alive() and not upgrading))
         if self.task is None:
             self.task = self._loop.create_task(self._serve())
 
@@ -131,11 +148,9 @@ class Downstream(asyncio.Protocol, Sink):
 
     def _read_on(self, rest: bytes) -> None:
         """The parser stops at any offer to upgrade, such as Java's to HTTP/2, even with the body still to come."""
-        if (request := self._declined) is not None:
-            self._declined, self._parser = None, httptools.HttpRequestParser(self)
-            lines = [f"{request.method} {request.target} HTTP/1.1".encode("latin-1")]
-            lines += [b": ".join(each) for each in request.headers if each[0].lower() not in _UPGRADE_OFFER]
-            self.data_received(b"\r\n".join(lines) + b"\r\n\r\n" + rest)
+        if head := self._plain_head:
+            self._plain_head, self._parser = b"", httptools.HttpRequestParser(self)
+            self.data_received(head + rest)
 
     def _send(self, data: bytes) -> None:
         """What one read from the upstream brought goes out in one write."""
@@ -150,10 +165,13 @@ class Downstream(asyncio.Protocol, Sink):
 
     async def _serve(self) -> None:
         while self._requests:
-            request, self._keep_alive = self._requests.popleft()
+            request, refusal, self._keep_alive = self._requests.popleft()
             self._ended, self._bodiless = False, request.method == "HEAD"
             try:
-                await self._handler(request, self)
+                if refusal is None:
+                    await self._handler(request, self)
+                else:
+                    refuse(self, 403, "permission_error", refusal)
             except UpstreamError:
                 pass
             except Exception as error:

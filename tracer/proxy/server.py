@@ -8,7 +8,7 @@ import threading
 from typing import Self
 
 from tracer.errors import TracerError
-from tracer.proxy.access import TOKEN_PATH, admitted, is_loopback
+from tracer.proxy.access import TOKEN_PATH, is_loopback
 from tracer.proxy.downstream import Downstream
 from tracer.proxy.http import Handler
 from tracer.proxy.mounts import Mounts
@@ -72,9 +72,8 @@ class Server:
 
     async def _serve(self) -> None:
         connections: set[Downstream] = set()
-        handler = admitted(self.handler, self._token)
         server = await self.loop.create_server(
-            lambda: Downstream(handler, connections), sock=self._socket, backlog=1024
+            lambda: Downstream(self.handler, self._token, connections), sock=self._socket, backlog=1024
         )
         await self._stop.wait()
         server.close()
