@@ -201,3 +201,17 @@ def test_wrapping_an_openai_client_does_not_import_anthropic():
 def test_only_clients_can_be_wrapped():
     with tracer.record() as rec, pytest.raises(TracerError, match="not Messages"):
         rec.wrap(anthropic.Anthropic().messages)
+
+
+@every_sdk
+def test_a_stream_is_handed_in_at_its_last_event_even_if_it_is_never_closed(sync, asynchronous, resource, question):
+    exchanges = []
+    with upstream(hello) as model:
+        client = Watcher(exchanges.append).wrap(sync(base_url=model.url))
+        stream = resource(client).create(**question, stream=True)
+        chunks, body = stream.response.iter_bytes(), b""
+        while len(body) < int(stream.response.headers["content-length"]):
+            body += next(chunks)
+        assert [(each.ending, b"".join(each.chunks)) for each in exchanges] == [("complete", body)]
+        stream.close()
+    assert len(exchanges) == 1

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from tracer.errors import TracerError
 from tracer.record.exchange import LABEL_PREFIX, Ending, Exchange
-from tracer.wire import api_for
+from tracer.wire import APIS, api_for
 
 Client = TypeVar("Client")
 Sink = Callable[[Exchange], None]
@@ -70,6 +70,13 @@ class Watch:
             exchange.first_byte_ms = self._elapsed()
             response.stream = _Tee(response.stream, self)
 
+    def received(self, chunk: bytes) -> None:
+        """A client that has the last event may go on to its next request, or exit, with the stream still open."""
+        if self.exchange.duration_ms is None:
+            self.exchange.chunks.append(chunk)
+            if APIS[self.exchange.api].last_event in chunk and chunk.endswith(b"\n\n"):
+                self.end("complete")
+
     def failed(self, error: BaseException) -> None:
         self._watcher.unfinished.add(self)
         self.broke(error)
@@ -118,7 +125,7 @@ class _Tee(_StandIn):
     def __iter__(self) -> Iterator[bytes]:
         try:
             for chunk in self._real:
-                self._watch.exchange.chunks.append(chunk)
+                self._watch.received(chunk)
                 yield chunk
         except BaseException as error:
             self._watch.broke(error)
@@ -128,7 +135,7 @@ class _Tee(_StandIn):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
             async for chunk in self._real:
-                self._watch.exchange.chunks.append(chunk)
+                self._watch.received(chunk)
                 yield chunk
         except BaseException as error:
             self._watch.broke(error)

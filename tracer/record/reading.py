@@ -1,7 +1,6 @@
 """From an exchange's bytes to masked messages and an answer, with work only for what is new in it."""
 
 import contextlib
-import json
 import secrets
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from weakref import WeakValueDictionary
 import msgspec
 from xxhash import xxh3_128_digest
 
+from tracer.jsonio import decode, encode
 from tracer.model import Failure, Json, Response
 from tracer.record.exchange import Exchange
 from tracer.record.secrets import Masker
@@ -91,7 +91,7 @@ class Reader:
         self.masker.learn_request(exchange.url, headers)
         try:
             fields, messages = _split(decoded([exchange.request_body], headers), api)
-            fields |= {key: json.dumps(value).encode() for key, value in exchange.implied.items() if key not in fields}
+            fields |= {key: encode(value) for key, value in exchange.implied.items() if key not in fields}
             params = self._read_params(fields, api)
             kept = {name: self.masker.text(headers[name]) for name in _REQUEST_HEADERS if name in headers}
             return Asked(api, params, *api.lift_system(params.meaning, self._read_messages(messages, api)), kept)
@@ -128,11 +128,11 @@ class Reader:
         return outcome
 
     def _read_params(self, fields: dict[str, Any], api: Api) -> RequestParams:
-        source = b"{%s}" % b",".join(b"%s:%s" % (json.dumps(key).encode(), raw) for key, raw in fields.items())
+        source = b"{%s}" % b",".join(b"%s:%s" % (encode(key), raw) for key, raw in fields.items())
         key = api.name, xxh3_128_digest(source, self._seed)
         params = self._params.get(key)
         if params is None:
-            raw = self.masker.params(json.loads(source))
+            raw = self.masker.params(decode(source))
             params = self._params[key] = RequestParams(raw, api.read_params(raw))
         return params
 
@@ -142,7 +142,7 @@ class Reader:
         for source in sources:
             message = known.get(key := xxh3_128_digest(source, seed))
             if message is None:
-                message = known[key] = self._read_message(self.masker.json(json.loads(bytes(source))), api)
+                message = known[key] = self._read_message(self.masker.json(decode(bytes(source))), api)
             messages.append(message)
         return messages
 
@@ -169,7 +169,7 @@ class Reader:
         try:
             body = api.write_response(answer, stream=response.is_stream).body
         except _MISSHAPEN:
-            body = json.dumps(masked).encode()
+            body = encode(masked)
         return answer, Response(response.status, response.headers, body)
 
 
@@ -180,6 +180,6 @@ def _split(body: bytes, api: Api) -> tuple[dict[str, Any], list[Any]]:
         if sources := _split_list(fields.pop(api.history_field, b"[]")):
             return fields, sources
     # Either there is no list of messages, or there is a lone surrogate, which msgspec refuses and clients do send.
-    params, messages = api.split_request(json.loads(body))
-    encoded = {key: json.dumps(value).encode() for key, value in params.items()}
-    return encoded, [json.dumps(message).encode() for message in messages]
+    params, messages = api.split_request(decode(body))
+    encoded = {key: encode(value) for key, value in params.items()}
+    return encoded, [encode(message) for message in messages]

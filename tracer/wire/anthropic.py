@@ -14,6 +14,7 @@ class Anthropic(Api):
     name = "anthropic"
     provider = "anthropic"
     path = "/v1/messages"
+    last_event = b"event: message_stop\n"
 
     def whole_request(self, params: Json, first: Json, messages: list[Json]) -> Json:
         setup: Json = {key: first[key] for key in ("system", "tools") if key in first}

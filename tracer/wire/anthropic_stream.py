@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 
+from tracer.jsonio import decode
 from tracer.model import Block, Json
 from tracer.wire.api import Answer
 from tracer.wire.sse import read_events, write_event
@@ -38,7 +39,7 @@ class _OpenBlock:
                 self.block[field] = str(self.block.get(field) or "") + text
             elif text:
                 try:
-                    self.block["input"] = json.loads(text)
+                    self.block["input"] = decode(text)
                 except (ValueError, RecursionError):
                     self.block["input"] = text
         return self.block

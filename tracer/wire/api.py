@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
+from tracer.jsonio import decode, encode
 from tracer.model import Block, Failure, Json, Response, Tool, Usage, blocks_of, text_of
 from tracer.wire.sse import STREAM_TYPE
 
@@ -73,7 +74,7 @@ def _part(block: Block) -> Hashable:
     if kind in ("text", "compaction"):
         return "text", text_of([block])
     plain = {key: value for key, value in block.items() if value is not None and key != "cache_control"}
-    return "block", hash(json.dumps(plain, sort_keys=True))
+    return "block", hash(encode(plain, sort_keys=True))
 
 
 @dataclass(slots=True)
@@ -141,6 +142,8 @@ class Api(ABC):
     """Whose prices apply."""
     path: ClassVar[str]
     """What follows the client's base URL."""
+    last_event: ClassVar[bytes]
+    """A line that only the last event of a whole stream has."""
     history_field: ClassVar[str] = "messages"
 
     @abstractmethod
@@ -207,7 +210,7 @@ class Api(ABC):
         if succeeded and response.is_stream:
             return self.read_stream(response.body)
         try:
-            document = json.loads(response.body)
+            document = decode(response.body)
         except (ValueError, RecursionError):
             document = None
         if not isinstance(document, dict):

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from tracer.jsonio import decode
 from tracer.model import Block, Json, Tool, Usage, blocks_of
 from tracer.wire.api import Api, Bill
 
@@ -56,7 +57,7 @@ def read_arguments(arguments: Any) -> Any:
     if not isinstance(arguments, str):
         return {} if arguments is None else arguments
     try:
-        return json.loads(arguments.strip() or "{}")
+        return decode(arguments.strip() or "{}")
     except (ValueError, RecursionError):
         return arguments
 

@@ -14,6 +14,7 @@ _FINISH_REASONS = {ours: theirs for theirs, ours in _STOP_REASONS.items()}
 class Chat(openai.OpenAI):
     name = "openai-chat"
     path = "/chat/completions"
+    last_event = b"data: [DONE]\n"
 
     def read_params(self, params: Json) -> Params:
         return Params(

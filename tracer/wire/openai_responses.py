@@ -11,6 +11,7 @@ _FINDINGS = ("output", "outputs", "results", "error")
 class Responses(openai.OpenAI):
     name = "openai-responses"
     path = "/responses"
+    last_event = b"event: response.completed\n"
     history_field = "input"
 
     def split_request(self, body: Json) -> tuple[Json, list[Json]]:
