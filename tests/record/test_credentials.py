@@ -84,3 +84,8 @@ def test_an_error_that_quotes_the_credential(url, headers, secrets):
     attempt, masked = run.steps[-1], " ".join(map(mask, secrets))
     assert attempt.error == f"Invalid key: {masked}"
     assert masked.encode() in run.responses[attempt.index].body
+
+
+def test_more_named_keys_than_can_be_remembered_are_all_masked():
+    keys = [f"{KEY}{number:04}" for number in range(1000)]
+    assert Masker().json([{"api_key": key} for key in keys]) == [{"api_key": mask(key)} for key in keys]

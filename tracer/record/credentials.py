@@ -14,15 +14,21 @@ KEY_NAMES = (
 """A random value under such a name is a key. Not a plain `token`: that is as often a page's or a lock's."""
 
 _WORD = r"[A-Za-z0-9_-]"
+_KEY = r"[\w.~+/-]{16,}=*"
 _SURE_NAME = re.compile(r"authorization$|api.?key|token$|secret|pass(?:w|phrase|code|$)|credential|jwt|auth$", re.I)
 _LIKELY_NAME = re.compile(r"(?<!idempotency.)key$|auth(?!or)|signature|^sig$", re.I)
 _WORD_START = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
 _AFTER_BASE64 = re.compile(r"(?<=[A-Za-z0-9+/]{40})")
 
 
-def looks_random(value: str) -> bool:
+def _looks_random(value: str) -> bool:
     """Keys mix letters with digits in long stretches, which words and names in code seldom do."""
     return len(value) >= 16 and any(not (s.isalpha() or s.isdigit()) for s in re.findall(r"[A-Za-z0-9]{8,}", value))
+
+
+def is_key(value: str) -> bool:
+    """For a value under one of `KEY_NAMES`, which can also be a placeholder or a piece of code."""
+    return re.fullmatch(_KEY, value) is not None and _looks_random(value)
 
 
 def _basic_password(encoded: str) -> str | None:
@@ -39,7 +45,7 @@ def _starts_a_word(match: re.Match[str]) -> bool:
 
 def _is_no_word_ending(match: re.Match[str]) -> bool:
     """As `sk-ant-` is in "task-ant-colony"."""
-    return _starts_a_word(match) or looks_random(match[0])
+    return _starts_a_word(match) or _looks_random(match[0])
 
 
 def _is_no_base64(match: re.Match[str]) -> bool:
@@ -75,10 +81,10 @@ SHAPES = {
     **{prefix: Shape(rf"{prefix}[A-Za-z0-9]{{30,}}") for prefix in ("ghp_", "gho_", "ghu_", "ghs_", "ghr_")},
     **{prefix: Shape(rf"{prefix}[A-Za-z0-9]{{30,}}") for prefix in ("hf_", "gsk_", "xai-", "npm_")},
     **{prefix: Shape(rf"{prefix}[A-Za-z0-9-]{{10,}}") for prefix in ("xoxb-", "xoxp-", "xoxa-", "xapp-")},
-    "Bearer ": Shape(r"Bearer ((?=[\w.~+/-]{0,64}\d)[\w.~+/-]{16,}=*)", bool),
+    "Bearer ": Shape(rf"Bearer ((?=[\w.~+/-]{{0,64}}\d){_KEY})", bool),
     "Basic ": Shape(r"Basic ([A-Za-z0-9+/]{8,}=*)", lambda match: _basic_password(match[1])),
     **{
-        name: Shape(rf"{name}[\\\"' ]{{0,4}}[:= ][\\\"' ]{{0,4}}([\w.~+/-]{{16,}}=*)", lambda m: looks_random(m[1]))
+        name: Shape(rf"{name}[\\\"' ]{{0,4}}[:= ][\\\"' ]{{0,4}}({_KEY})", lambda match: is_key(match[1]))
         for name in KEY_NAMES
     },
 }
@@ -105,7 +111,7 @@ def in_field(name: str, value: str) -> Iterator[Credential]:
     if _SURE_NAME.search(name):
         yield Credential(value, len(value) >= (16 if re.fullmatch(r"[a-z_-]+|\d+", value) else 8))
     elif len(value) >= 8:
-        yield Credential(value, looks_random(value) or re.fullmatch(r"[\w.~+=-]{16,}", value) is not None)
+        yield Credential(value, _looks_random(value) or re.fullmatch(r"[\w.~+=-]{16,}", value) is not None)
 
 
 def in_request(url: str, headers: Mapping[str, str]) -> Iterator[Credential]:

@@ -35,6 +35,17 @@ def mask(secret: str) -> str:
     return f"[secret:{hashlib.sha256(secret.encode(errors='surrogatepass')).hexdigest()[:8]}]"
 
 
+def _mask_shape(literal: str, named: list[str], match: re.Match[str]) -> str:
+    """Adds to `named` a key that only its name gave away."""
+    if not SHAPES[literal].confirms(match):
+        return match[0]
+    start, end = match.span(match.lastindex or 0)
+    secret = match.string[start:end]
+    if literal in KEY_NAMES:
+        named.append(secret)
+    return match.string[match.start() : start] + mask(secret) + match.string[end : match.end()]
+
+
 def _mask_beside_talk_of_keys(match: re.Match[str]) -> str:
     text, (start, end) = match.string, match.span()
     around = f"{text[max(0, start - _NEARBY) : start]} {text[end : end + _NEARBY]}"
@@ -67,11 +78,7 @@ class Masker:
 
     def text(self, text: str) -> str:
         """Returns the very same object when there was nothing to mask; so do `json` and `params`."""
-        if len(text) < _SHORTEST or (text.startswith("data:") and _DATA_URL.fullmatch(text)):
-            return text
-        masked = self._text(text)
-        # A key that was learned from this text can stand elsewhere in it without its name.
-        return masked if self._finder else self._text(masked)
+        return self.json(text)
 
     def json(self, value: T, *, is_data: bool = False) -> T:
         """`is_data` marks what a tool or the model wrote, where no field is the API's own."""
@@ -80,8 +87,13 @@ class Masker:
         # One scan of all its text together clears nearly every value, and costs far less than one scan each.
         if not self._literals_in("\n".join(strings)):
             return value
-        finder, masked = self._finder, self._json(value, is_data)
-        return masked if self._finder is finder else self._json(masked, is_data)
+        named: list[str] = []
+        masked = self._json(value, is_data, named)
+        if not named:
+            return masked
+        # A key that stood under its name can stand elsewhere without it, here or later.
+        self._learn(Credential(key, distinctive=True) for key in named)
+        return self._json(masked, is_data, [])
 
     def _literals_in(self, text: str) -> list[str]:
         if (finder := self._finder) is None:
@@ -91,11 +103,13 @@ class Masker:
         hits = finder[1].find_matches_as_indexes(text.encode(errors="surrogatepass"), overlapping=True)
         return [finder[0][place] for place in sorted({hit[0] for hit in hits})] if hits else []
 
-    def _text(self, text: str) -> str:
+    def _text(self, text: str, named: list[str]) -> str:
+        if len(text) < _SHORTEST or (text.startswith("data:") and _DATA_URL.fullmatch(text)):
+            return text
         masked = text
         for literal in self._literals_in(text):
             if literal in SHAPES:
-                masked = re.sub(SHAPES[literal].pattern, partial(self._mask_shape, literal), masked)
+                masked = re.sub(SHAPES[literal].pattern, partial(_mask_shape, literal, named), masked)
             elif self._learned.get(literal, True):
                 masked = masked.replace(literal, mask(literal))
             else:
@@ -103,33 +117,23 @@ class Masker:
                 masked = re.sub(whole_word, _mask_beside_talk_of_keys, masked)
         return text if masked == text else masked
 
-    def _mask_shape(self, literal: str, match: re.Match[str]) -> str:
-        if not SHAPES[literal].confirms(match):
-            return match[0]
-        group = match.lastindex or 0
-        if literal in KEY_NAMES:
-            self._learn([Credential(match[group], distinctive=True)])
-        start, end = match.span(group)
-        return match.string[match.start() : start] + mask(match[group]) + match.string[end : match.end()]
-
-    def _json(self, value: T, is_data: bool) -> T:
+    def _json(self, value: T, is_data: bool, named: list[str]) -> T:
         if isinstance(value, str):
-            return cast(T, self.text(value))
+            return cast(T, self._text(value, named))
         if isinstance(value, list):
-            items = [self._json(each, is_data) for each in value]
+            items = [self._json(each, is_data, named) for each in value]
             return value if items == value else cast(T, items)
         if isinstance(value, dict):
-            for key, each in value.items():
-                if key.endswith(KEY_NAMES) and isinstance(each, str) and credentials.looks_random(each):
-                    self._learn(credentials.in_field("secret", each))
             kind = None if is_data else value.get("type")
             opaque = _OPAQUE.get(kind, ()) if isinstance(kind, str) else ()
-            fields = {
-                self.text(key): each
-                if key in opaque or (not is_data and key.startswith(("encrypted_", "thought_signature")))
-                else self._json(each, is_data or key == "input")
-                for key, each in value.items()
-            }
+            fields = {}
+            for key, each in value.items():
+                if key.endswith(KEY_NAMES) and isinstance(each, str) and credentials.is_key(each):
+                    named.append(each)
+                    each = mask(each)
+                elif key not in opaque and (is_data or not key.startswith(("encrypted_", "thought_signature"))):
+                    each = self._json(each, is_data or key == "input", named)
+                fields[self._text(key, named)] = each
             return value if fields == value else cast(T, fields)
         return value
 
