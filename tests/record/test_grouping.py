@@ -225,3 +225,16 @@ def test_a_question_on_the_side_does_not_split_the_agent_s_run(system):
         monitor.user("Is this safe?").turn(say("Yes."))
     run = agent.finish()
     assert (run.turn_count, run.call_count, run.status, agent.tracker.runs) == (7, 3, "complete", {})
+
+
+def test_a_chat_that_prefills_each_answer_is_one_run():
+    tracker = Tracker(Labels("test"), None)
+    chats = [Conversation(tracker=tracker) for _ in range(2)]
+    for turn in range(3):
+        for number, chat in enumerate(chats):
+            chat.messages.append({"role": "assistant", "content": "{"})
+            chat.turn(say(rest := f'"chat": {number}, "turn": {turn}}}'))
+            chat.messages[-2:] = [{"role": "assistant", "content": "{" + rest}]
+            chat.user("Go on.")
+    runs = tracker.finish_all()
+    assert [[request_body(run, turn) for turn in run.turns] for run in runs] == [chat.sent for chat in chats]

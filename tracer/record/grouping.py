@@ -9,6 +9,7 @@ from tracer.record.builder import RunBuilder
 from tracer.record.history import Offered, last_answer, parts_of
 from tracer.record.likeness import (
     Likeness,
+    blocks_in,
     holds_exactly,
     resembles,
     same_calls,
@@ -63,9 +64,12 @@ class Grouper:
         self.remove(live)
         history = live.builder.history
         live.keys = [("told", _told(history.messages, len(history.messages)))]
+        said = last_answer(history.messages)
+        if said and said.stop == len(history.messages):
+            live.keys.append(("prefilled", said.start, _told(history.messages, said.start)))
         if live.builder.run.turn_count > 1:
-            live.keys.append(("before", _told(history.messages, last_answer(history.messages).stop)))
-        if live.builder.run.turn_count and not last_answer(history.messages):
+            live.keys.append(("before", _told(history.messages, said.stop)))
+        if live.builder.run.turn_count and not said:
             live.keys.append(_opening(history.messages))
         for answer in history.latest:
             live.keys += [("response", answer.response_id), *answer.steps]
@@ -103,6 +107,7 @@ class Grouper:
             self._by_echo(asked, said, scope)
             or self._repeated(asked, scope, now)
             or self._by_prefix(asked, said, scope)
+            or self._after_prefill(asked, said, scope)
             or self._without_answer(asked, said, scope)
             or self._after_gap(asked, said, scope)
             or self._after_denial(asked, scope)
@@ -166,17 +171,27 @@ class Grouper:
     def _by_prefix(self, asked: Asked, said: range, scope: Hashable) -> Match | None:
         """The request goes on from a run's history, but with the answer reworded or its calls renumbered."""
         messages, fitting = asked.messages, []
-        echo = [block for message in messages[said.start : said.stop] for block in message.blocks]
         for live in self._runs([("told", _told(messages, said.start))], scope):
             last = live.builder.last
             if last is None or not holds_exactly(live.builder, messages, said.start):
                 continue
             # Equal first messages alone do not prove one run. But a client can go on from half an answer.
             broke_off = isinstance(last, Attempt) and last.content and same_setup(live.builder, asked)
-            if last.turn > 1 or broke_off or resembles(last.content, echo):
+            if last.turn > 1 or broke_off or resembles(last.content, blocks_in(messages, said)):
                 fitting.append(live)
         best = max(fitting, key=lambda live: same_calls(live.builder, uses_in(messages, said)), default=None)
         return None if best is None else Match(best, "prefix")
+
+    def _after_prefill(self, asked: Asked, said: range, scope: Hashable) -> Match | None:
+        """The client began a run's latest answer itself, and sends that back joined to what the model added."""
+        messages = asked.messages
+        if said.stop == len(messages):  # it has begun the next answer too
+            said = last_answer(messages[: said.start])
+        for live in self._runs([("prefilled", said.start, _told(messages, said.start))], scope):
+            last, shared = live.builder.last, live.builder.history.shared(messages, verbatim=False)
+            if last is not None and shared >= said.start and resembles(last.content, blocks_in(messages, said)):
+                return Match(live, "prefix")
+        return None
 
     def _without_answer(self, asked: Asked, said: range, scope: Hashable) -> Match | None:
         """The client left out a run's latest answer: it threw that away, never got it, or asked for it on the side."""

@@ -35,8 +35,12 @@ class Likeness(NamedTuple):
         return cls(calls_fit, whole, same_question, same_words, same_setup(builder, asked), shared)
 
 
+def blocks_in(messages: list[WireMessage], said: range) -> list[Block]:
+    return [block for place in said for block in messages[place].blocks]
+
+
 def uses_in(messages: list[WireMessage], said: range) -> list[Block]:
-    return [block for place in said for block in messages[place].blocks if block.get("type") == "tool_use"]
+    return [block for block in blocks_in(messages, said) if block.get("type") == "tool_use"]
 
 
 def same_calls(builder: RunBuilder, uses: list[Block]) -> bool:
