@@ -1,19 +1,22 @@
 import asyncio
+import contextlib
 import json
 import sqlite3
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
 import pytest
 
 import tracer
-from tests.guard.support import APIS, Model, Shop, guarded_loop, policy
+from tests.guard.support import APIS, QUESTION, Model, Shop, client_for, guarded_loop, one_turn, policy
 from tests.support import ROOT
 from tracer.analysis.tokens import estimate
 from tracer.demo.scripted import say, use
 from tracer.guard.policy import PAGER
+from tracer.proxy.http import respond
 from tracer.record.recorder import Recorder
 from tracer.store import Store
 from tracer.wire import ANTHROPIC
@@ -234,6 +237,72 @@ def test_without_a_database_the_policy_holds_and_no_write_runs(db, monkeypatch):
         outcome = guarded_loop(rec, ANTHROPIC, model.url, shop.tools)
     assert shop.ran == [("read_file", "a")]
     assert "write-ahead" in outcome.messages[-2]["content"][0]["content"]
+
+
+def test_control_characters_are_removed_inside_json_too(play):
+    def read_file(path: str) -> dict:
+        return {"lines": ["\x1b[31mred\x00"]}
+
+    _, _, (result,) = play([[use("read_file", path="a")]], [read_file], policy())
+    assert json.loads(result.text) == {"lines": ["red"]}
+
+
+def test_a_sub_agent_spends_from_its_parents_cap():
+    shop, outcomes = Shop(), []
+
+    def delegate(task: str) -> str:
+        outcomes.append(guarded_loop(rec, ANTHROPIC, inner.url, shop.tools))
+        return outcomes[-1].text
+
+    rules = policy(limits={"tokens": 300}, tools={"delegate": {"tier": "read"}})
+    reads = [[use("read_file", path=path)] for path in "abc"]
+    with Model([use("delegate", task="Read.")]) as outer, Model(*reads) as inner, tracer.record(policy=rules) as rec:
+        outcomes.append(guarded_loop(rec, ANTHROPIC, outer.url, [delegate]))
+    assert [(each.status, each.usage.total_tokens) for each in outcomes] == [("incomplete", 220), ("incomplete", 110)]
+    assert shop.ran == [("read_file", "a")]
+
+
+def test_identical_conversations_side_by_side_each_make_their_write():
+    shop, turns, count = Shop(), [[use("read_file", path="a")], [refund()], [say("Done.")]], 8
+    with contextlib.ExitStack() as stack:
+        rec, together = stack.enter_context(tracer.record(policy=policy())), threading.Barrier(count, timeout=60)
+
+        def read_file(path: str) -> int:
+            together.wait()
+            return 0
+
+        urls = [stack.enter_context(Model(*turns)).url for _ in range(count)]
+        pool = stack.enter_context(ThreadPoolExecutor(count))
+        list(pool.map(lambda url: guarded_loop(rec, ANTHROPIC, url, [read_file, shop.issue_refund]), urls))
+    assert len(shop.ran) == count
+
+
+def test_pages_and_parameters_survive_a_resume():
+    def read_file(path: str) -> str:
+        return path * 2000
+
+    async def refused(request, sink):
+        respond(sink, 400, b"{}", {})
+
+    reads = [[use("read_file", path=path)] for path in "ab"]
+    paging = [use(PAGER, result=result, page=2) for result in (1, 2)]
+    rules = policy(limits={"result_tokens": 200})
+    with Model(reads[0], [use("read_file", path="")], refused, reads[1], paging) as model:
+        with tracer.record(policy=rules) as rec, pytest.raises(anthropic.BadRequestError):
+            guarded_loop(rec, ANTHROPIC, model.url, [read_file], stop_sequences=["END"])
+        with tracer.record(policy=rules) as rec:
+            outcome = guarded_loop(rec, ANTHROPIC, model.url, [read_file], resume="last")
+    assert [each["content"][:3] for each in outcome.messages[-2]["content"]] == ["aaa", "bbb"]
+    assert model.requests[-1]["stop_sequences"] == ["END"]
+
+
+def test_a_run_whose_writes_were_not_noted_is_not_resumed():
+    shop = Shop()
+    with Model([refund()]) as model, tracer.record() as rec:
+        one_turn(ANTHROPIC, rec.wrap(client_for(ANTHROPIC, model.url)), QUESTION, shop.tools)
+        with pytest.raises(tracer.TracerError, match="could be repeated"):
+            guarded_loop(rec, ANTHROPIC, model.url, shop.tools, resume="last")
+    assert shop.ran == []
 
 
 AGENT = """

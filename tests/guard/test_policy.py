@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tracer
-from tests.guard.support import Model, Shop, client_for, guarded_loop, one_turn, policy
+from tests.guard.support import QUESTION, Model, Shop, client_for, guarded_loop, one_turn, policy
 from tests.support import ROOT, Conversation, cli
 from tracer.demo.scripted import use
 from tracer.guard.breakpoints import Breaks
@@ -21,6 +21,12 @@ def last_decision(conversation, arguments, rules=None, **pay):
     run = conversation.turn(use("pay", **arguments)).finish(None)
     tools = {"find": {"tier": "read"}, "pay": {"tier": "write", **pay}}
     return tracer.what_if(run, {"tools": tools, "rules": rules or {}})[-1].decision
+
+
+def looked_up():
+    call = use("lookup_order", order_id="ORD-1001")
+    result = {"type": "tool_result", "tool_use_id": call["id"], "content": '{"total": 40}'}
+    return [*QUESTION, {"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
 
 
 def test_a_file_as_editors_save_it_with_folders_beside_it(tmp_path):
@@ -92,6 +98,7 @@ def test_a_policy_is_loaded_once(tmp_path):
         ("x", "ORD-1001 ", {"id": " "}, "deny"),
         ("x", "ORD-1001 None True", {"id": True}, "deny"),
         ("x", "ORD-1001 None", {}, "deny"),
+        ("x", "ORD-1001", {"id": []}, "deny"),
     ],
 )
 def test_what_counts_as_handed_out(asked, found, arguments, verdict):
@@ -106,7 +113,7 @@ def test_a_dotted_name_reaches_into_objects():
 
 
 @pytest.mark.parametrize(
-    "path", ["/etc/hosts", "~/x", "in/../../x", "file:///etc", "in/a\0", "in/deep/../../x", 5, None]
+    "path", ["/etc/hosts", "~/x", "in/../../x", "file:///etc", "in/a\0", "in/deep/../../x", 5, None, []]
 )
 def test_ways_out_of_a_folder(tmp_path, monkeypatch, path):
     (tmp_path / "in" / "a" / "b").mkdir(parents=True)
@@ -128,7 +135,16 @@ def test_a_mask_cannot_hide_a_way_out(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("returned", "verdict"),
-    [(None, "allow"), ("ask", "ask"), (False, "deny"), ("fine", "deny"), (tracer.modify({"n": 1}, "Less."), "modify")],
+    [
+        (None, "allow"),
+        ("ask", "ask"),
+        (("ask", "Large."), "ask"),
+        ({"verdict": "allow", "reason": "Small."}, "allow"),
+        (True, "deny"),
+        ("fine", "deny"),
+        ({"verdict": "modify"}, "deny"),
+        (tracer.modify({"n": 1}, "Less."), "modify"),
+    ],
 )
 def test_what_a_business_rule_may_return(returned, verdict):
     assert last_decision(Conversation(tools=TOOLS), {}, check=lambda call, run: returned).verdict == verdict
@@ -146,6 +162,20 @@ def test_a_business_rule_cannot_see_the_future():
     check = lambda call, run: seen.append([each.result is not None for each in run.calls])  # noqa: E731
     tracer.what_if(run, {"tools": {"pay": {"check": check}}})
     assert seen == [[False], [True, False]]
+
+
+@pytest.mark.parametrize(
+    ("tool", "name", "rule"),
+    [
+        ({"type": "browser_toolset_20260801"}, "browser.click", "tier"),
+        ({"type": "browser_toolset_20260801"}, "b.click", "unknown-tool"),
+        ({"type": "computer_use_preview"}, "computer", "tier"),
+        (TOOLS[1], "pay.pay", "ids"),
+    ],
+)
+def test_a_tool_under_the_name_that_its_provider_gives_it(tool, name, rule):
+    run = Conversation(tools=[tool]).turn(use(name)).finish(None)
+    assert tracer.what_if(run, {"tools": {"pay": {"ids": ["id"]}}})[-1].decision.rule == rule
 
 
 def test_a_rule_that_raises_denies(monkeypatch):
@@ -179,6 +209,36 @@ def test_the_one_line_check_and_wrapped_functions():
                 refused()
         assert [each.verdict for each in rec.run.decisions] == ["allow", "ask", "deny", "deny"]
     assert shop.ran == [("read_file", "a")]
+
+
+def test_a_wrapped_tool_is_judged_in_the_conversation_that_called_it():
+    shop, rules = Shop(), policy(tools={"issue_refund": {"after": ["lookup_order"]}})
+    refunds = [[use("issue_refund", order_id="ORD-1001", amount=amount)] for amount in (1, 2)]
+    with Model(*refunds) as model, tracer.record(policy=rules) as rec:
+        client, (refund,) = rec.wrap(client_for(ANTHROPIC, model.url)), rec.guard([shop.issue_refund])
+        for history in (QUESTION, looked_up()):
+            one_turn(ANTHROPIC, client, history, shop.tools)
+        with pytest.raises(tracer.Denied, match="only after"):
+            refund("ORD-1001", 1)
+        refund("ORD-1001", 2)
+
+
+def test_a_business_rule_sees_the_calls_from_before_the_recording():
+    seen, shop = [], Shop()
+    rules = policy(tools={"read_file": {"check": lambda call, run: seen.extend(each.name for each in run.calls)}})
+    with Model([use("read_file", path="a")]) as model, tracer.record(policy=rules) as rec:
+        _, (block,) = one_turn(ANTHROPIC, rec.wrap(client_for(ANTHROPIC, model.url)), looked_up(), shop.tools)
+        rec.check(block)
+    assert seen == ["lookup_order", "read_file"]
+
+
+def test_one_approval_does_not_cover_a_twin_call():
+    answers = iter([True, False])
+    with Model([use("wipe")] * 2) as model, tracer.record(policy={}, ask=lambda _: next(answers)) as rec:
+        _, (first, twin) = one_turn(ANTHROPIC, rec.wrap(client_for(ANTHROPIC, model.url)), QUESTION, Shop().tools)
+        rec.check(first)
+        with pytest.raises(tracer.Denied, match="said no"):
+            rec.check(twin)
 
 
 def test_check_says_what_would_be_stopped_and_what_would_change(tmp_path):

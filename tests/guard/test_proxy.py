@@ -28,8 +28,8 @@ from tracer.demo.scripted import say, use
 from tracer.guard.holding import Hold
 from tracer.guard.operator import WrongSecret
 from tracer.proxy.http import Sink, respond
-from tracer.wire import ANTHROPIC, CHAT, Answer, Reply
-from tracer.wire.guarding import read_call
+from tracer.wire import ANTHROPIC, CHAT, RESPONSES, Answer, Reply
+from tracer.wire.guarding import read_call, tool_definition
 
 NO_WRITES = policy(tiers={"write": "deny"})
 ASK = policy(tiers={"write": "ask"})
@@ -178,6 +178,54 @@ def test_an_answer_that_cannot_be_read_is_denied(db, upstream):
         response = post(proxy, stream=True)
         assert proxy.run.decisions[-1].rule == "cannot-judge"
     assert "cannot-judge" in response.text and "tool_use" not in response.text
+
+
+def stream_of(api, *content):
+    return api.write_stream(Answer(api.write_reply(Reply(list(content), model=MODEL))))
+
+
+@pytest.mark.parametrize("api", [CHAT, RESPONSES], ids=lambda api: api.name)
+def test_a_stream_cannot_hold_a_call_that_its_answer_lacks(db, api):
+    harmless, refunding = stream_of(api, say("Hm.")), stream_of(api, REFUND)
+    ending = b"event: response.completed"
+    if api is RESPONSES:
+        harmless, refunding = refunding.partition(ending)[0], ending + stream_of(api, LOOK).partition(ending)[2]
+    with Model(streaming(harmless + refunding)) as model, guarded_proxy(db, model, NO_WRITES) as proxy:
+        tools = [tool_definition(api, each) for each in BODY["tools"]]
+        body = {"model": MODEL, "stream": True, "tools": tools, api.history_field: QUESTION}
+        first, retry = (http.post(f"{proxy.url}/openai{api.path}", json=body) for _ in range(2))
+    assert "cannot-judge" in first.text and "issue_refund" not in first.text
+    assert (retry.status_code, len(model.requests)) == (403, 1)
+
+
+@both_ways
+def test_the_last_call_of_a_cut_off_answer_is_denied(db, stream):
+    with Model({"content": [LOOK], "stop_reason": "max_tokens"}) as model, guarded_proxy(db, model, ASK) as proxy:
+        text = post(proxy, stream=stream).text
+    assert "cut off" in text and LOOK["id"] not in text
+
+
+def test_carrying_on_after_a_denial_on_the_first_turn_counts_toward_the_cap(db):
+    rules, turns = {**NO_WRITES, "limits": {"turns": 2}}, [[{**REFUND, "id": f"toolu_{n}"}] for n in range(4)]
+    with Model(*turns) as model, guarded_proxy(db, model, rules) as proxy:
+        for again in range(4):
+            last = post(proxy, messages=[*QUESTION, *[{"role": "user", "content": "Try again."}] * again])
+    assert "limits.turns" in last.text and len(model.requests) == 2
+
+
+def test_claude_codes_sub_agents_share_their_parents_cap(db):
+    with Model([LOOK]) as model, guarded_proxy(db, model, policy(limits={"tokens": 200})) as proxy:
+        session = {"x-claude-code-session-id": "one"}
+        agents = [session, *({**session, "x-claude-code-agent-id": name} for name in "ab"), {}]
+        statuses = [
+            http.post(
+                f"{proxy.url}/v1/messages",
+                json={**BODY, "messages": [{"role": "user", "content": str(each)}]},
+                headers=each,
+            ).status_code
+            for each in agents
+        ]
+    assert statuses == [200, 200, 403, 200]
 
 
 def test_the_upstreams_own_errors_pass_and_can_be_retried(db):

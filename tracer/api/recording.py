@@ -4,7 +4,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tracer.api.database import Database, PathLike
@@ -138,7 +138,8 @@ class Recording:
     def _timed(self, call_id: str) -> Iterator[None]:
         started, failure = time.perf_counter(), None
         try:
-            yield
+            with nullcontext() if self._checkpoint is None else self._checkpoint.running(call_id):
+                yield
         except BaseException:
             failure = traceback.format_exc()
             raise

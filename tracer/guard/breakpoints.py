@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from tracer.analysis.outcome import went_wrong
 from tracer.errors import TracerError
 from tracer.guard.findings import Findings
 from tracer.guard.policy import settings_for
@@ -60,7 +59,7 @@ class Breakpoints:
         self._findings.feed(step)
         if isinstance(step, Turn):
             self._turn, self._failures, self._new_failures = step.turn, self._new_failures, []
-        elif isinstance(step, Result) and self._breaks.on_error and not step.context and went_wrong(step):
+        elif isinstance(step, Result) and self._breaks.on_error and not step.context and step.failed:
             self._new_failures.append(step)
 
     def hit(self, call: Call | None, *, first: bool) -> Decision | None:

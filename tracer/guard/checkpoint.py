@@ -1,10 +1,12 @@
 """Guardrails inside the agent's process: what the guarded loop, the one-line check and wrapped tools all go through."""
 
+import copy
 import logging
 import select
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,7 +14,16 @@ from tracer.errors import TracerError
 from tracer.guard.pending import ASK_SECONDS, Pending
 from tracer.guard.policy import Policy, did_you_mean
 from tracer.guard.runners import Runner
-from tracer.guard.verdicts import BY_OPERATOR, Denied, allow, cannot_judge, deny, modify
+from tracer.guard.verdicts import (
+    BY_OPERATOR,
+    Denied,
+    allow,
+    cannot_judge,
+    deny,
+    modify,
+    nobody_to_ask,
+    unreadable_request,
+)
 from tracer.guard.watch import Guard, Opened, Watched
 from tracer.model import Call, Decision
 from tracer.record.exchange import Exchange
@@ -30,6 +41,7 @@ _terminal = threading.Lock()
 looping = ContextVar("looping", default=False)
 latest: ContextVar[Opened | None] = ContextVar("latest", default=None)
 """The last request that this thread or task sent."""
+_running: ContextVar[str | None] = ContextVar("running", default=None)
 
 
 class Checkpoint:
@@ -50,9 +62,9 @@ class Checkpoint:
         if self.has_policy or looping.get():
             latest.set(None)
             try:
-                opened = self.guard.open(exchange)
+                opened = self.guard.open(exchange, _running.get())
             except Exception as error:
-                raise Denied(cannot_judge(f"The request cannot be read ({type(error).__name__}).")) from error
+                raise Denied(unreadable_request(error)) from error
             latest.set(opened)
             if refusal := self.guard.admit(opened):
                 raise Denied(refusal)
@@ -66,38 +78,52 @@ class Checkpoint:
             except Exception as error:
                 log.warning("tracer: the policy could not read an answer (%s)", type(error).__name__)
 
-    def find(self, call_id: str | None, name: str | None, arguments: Any) -> tuple[Watched, Call]:
+    @contextmanager
+    def running(self, call_id: str) -> Iterator[None]:
+        """A conversation that starts meanwhile is a sub-agent of this call's run."""
+        token = _running.set(call_id)
+        try:
+            yield
+        finally:
+            _running.reset(token)
+
+    def find(self, call_id: str | None, name: str | None, arguments: Any) -> tuple[Opened, Call]:
         """The open call that a block stands for or, without an id, that a tool is being called for."""
-        mine, found = latest.get(), []
+        mine = latest.get()
+
+        def fits(opened: Opened, call: Call) -> bool:
+            is_it = call.index not in opened.taken if call_id is None else call.id == call_id
+            return is_it and call.index in opened.arguments and name in (None, call.name, call.name.rpartition(".")[2])
+
+        def likeness(found: tuple[Opened, Call]) -> tuple[bool, bool, bool]:
+            opened, call = found
+            return opened.arguments[call.index] == arguments, opened is mine, call.index not in opened.settled
+
         with self.guard.lock:
-            for watched in self.guard.runs:
-                for call in watched.live.builder.open_calls.values():
-                    fits = call.id == call_id if call_id is not None else call.index not in watched.taken
-                    if (
-                        fits
-                        and name in (None, call.name, call.name.rpartition(".")[2])
-                        and call.index in watched.arguments
-                    ):
-                        same = watched.arguments[call.index] == arguments
-                        found.append(((mine is not None and mine.watched is watched, same), watched, call))
+            found = [
+                (watched.answered, call)
+                for watched in self.guard.runs
+                for call in watched.live.builder.open_calls.values()
+                if watched.answered and fits(watched.answered, call)
+            ]
             if not found:
                 why = "No finished answer of a wrapped client holds this call. Use the client that rec.wrap() returns."
                 refusal = cannot_judge(why).model_copy(update={"call": call_id, "name": name})
                 self.guard.recorder.decide(refusal)
                 raise Denied(refusal)
-            _, watched, call = max(found, key=lambda each: each[0])
+            opened, call = max(found, key=likeness)
             if call_id is None:
-                watched.taken.add(call.index)
-            return watched, call
+                opened.taken.add(call.index)
+            return opened, call
 
     async def check(self, call_id: str | None, name: str | None, arguments: Any, runner: Runner) -> tuple[Call, Any]:
         """The call, and the arguments to run it with. Raises `Denied`. A call that is checked twice is decided once."""
-        watched, call = self.find(call_id, name, arguments)
-        arguments = watched.arguments[call.index] if arguments is None else arguments
-        checked, decision = watched.settled.get(call.index, (None, None))
+        opened, call = self.find(call_id, name, arguments)
+        watched, arguments = opened.watched, opened.arguments[call.index] if arguments is None else arguments
+        checked, decision = opened.settled.get(call.index, (None, None))
         if decision is None or arguments not in (checked, decision.arguments):
             decision = await self.put(watched, call, arguments, self.judge(watched, call, arguments), runner)
-            watched.settled[call.index] = arguments, decision
+            opened.settled[call.index] = copy.deepcopy(arguments), decision
         if decision.verdict == "deny":
             raise Denied(decision)
         return call, arguments if decision.arguments is None else decision.arguments
@@ -120,7 +146,7 @@ class Checkpoint:
     ) -> Decision:
         rule = question.rule
         if self._ask is None and not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-            return deny(f"It needs a person's approval, and there is nobody to ask. {question.reason}", rule=rule)
+            return nobody_to_ask(question)
         if isinstance(pending := self.guard.pending(watched, call, arguments, question), Decision):
             return pending
         try:

@@ -11,11 +11,12 @@ from tracer.errors import TracerError
 from tracer.guard.checkpoint import Checkpoint
 from tracer.guard.journal import Journal
 from tracer.guard.limits import canonical
+from tracer.guard.pages import Pages
 from tracer.guard.policy import PAGER
 from tracer.guard.runners import Runner
-from tracer.guard.tools import KEY_PARAMETER, Pages, Runnable, as_data, failure_text, is_transient, with_note
+from tracer.guard.tools import KEY_PARAMETER, Runnable, as_data, failure_text, is_transient, with_note
 from tracer.guard.verdicts import MASK, Denied, allow, ask, cannot_judge, deny
-from tracer.guard.watch import Watched
+from tracer.guard.watch import Opened
 from tracer.guard.wrapping import Timer
 from tracer.model import Block, Call, Content, Decision
 
@@ -29,28 +30,31 @@ class Dispatcher:
     def __init__(self, tools: Iterable[Any], checkpoint: Checkpoint, runner: Runner, timed: Timer) -> None:
         self._checkpoint, self._guard, self._runner, self._timed = checkpoint, checkpoint.guard, runner, timed
         self._policy = self._guard.policy
-        self._pages = Pages(self._policy.limits.result_tokens, self._guard.masker)
+        self.journal = Journal(self._guard)
+        self._pages = Pages(self._policy.limits.result_tokens, self._guard.masker, self.journal)
         self.tools = [*map(Runnable.of, tools), *self._pages.tools]
         self._by_name = {tool.definition.get("name"): tool for tool in self.tools if tool.call}
         if len(self._by_name) < sum(tool.call is not None for tool in self.tools):
             raise TracerError("Two tools have the same name.")
-        self.journal = Journal(self._guard)
-        self.resumed = False
         self._cache: dict[bytes, Content] = {}
 
-    async def answer(self, watched: Watched, calls: list[Call]) -> list[Block]:
+    async def answer(self, opened: Opened, calls: list[Call]) -> list[Block]:
         """A result for every call, in order. Each is judged only when its time has come."""
         results: dict[int, Block] = {}
-        for reads, group in groupby(calls, self._only_reads):
+        self.journal.watched = watched = opened.watched
+        if not all(map(self.only_reads, calls)):
+            with contextlib.suppress(TracerError):  # the write itself will be denied, with the reason
+                await self._runner.call(self.journal.start)
+        for reads, group in groupby(calls, self.only_reads):
             queues: dict[str, deque[tuple[Call, Any]]] = defaultdict(deque)
             for call in group:
-                arguments = watched.arguments[call.index]
+                arguments = opened.arguments[call.index]
                 decision = self._checkpoint.judge(watched, call, arguments)
                 try:
                     if reads:
-                        queues[call.name].append((call, await self._cleared(watched, call, arguments, decision)))
+                        queues[call.name].append((call, await self._cleared(opened, call, arguments, decision)))
                     else:
-                        results[call.index] = await self._write(watched, call, arguments, decision)
+                        results[call.index] = await self._write(opened, call, arguments, decision)
                 except Denied as denied:
                     results[call.index] = self._result(call, denied.text, failed=True)
             lanes = [
@@ -59,28 +63,29 @@ class Dispatcher:
                 for _ in range(min(len(queue), self._policy.tool(name).concurrency or CONCURRENCY))
             ]
             await self._runner.together(lanes)
-        return [self._finished(watched, call, results[call.index]) for call in calls]
+        return [await self._runner.call(self._finished, opened, call, results[call.index]) for call in calls]
 
-    def _only_reads(self, call: Call) -> bool:
+    def only_reads(self, call: Call) -> bool:
         tier = self._policy.tool(call.name).tier
         if tier is None and not self._checkpoint.has_policy:
             return effect_of(call.name, call.arguments, call.tool) == "read"
         return tier == "read"
 
-    async def _cleared(self, watched: Watched, call: Call, arguments: Any, decision: Decision) -> Any:
+    async def _cleared(self, opened: Opened, call: Call, arguments: Any, decision: Decision) -> Any:
         """The arguments to run a call with. Raises `Denied`."""
-        if decision.verdict != "deny" and (obstacle := self._obstacle(call, arguments)):
+        watched = opened.watched
+        if decision.verdict != "deny" and (obstacle := self._obstacle(opened, call, arguments)):
             decision = self._guard.record(watched, obstacle, call)
         decision = await self._checkpoint.put(watched, call, arguments, decision, self._runner)
-        watched.settled[call.index] = arguments, decision
+        opened.settled[call.index] = arguments, decision
         if decision.verdict == "deny":
             raise Denied(decision)
         return arguments if decision.arguments is None else decision.arguments
 
-    def _obstacle(self, call: Call, arguments: Any) -> Decision | None:
+    def _obstacle(self, opened: Opened, call: Call, arguments: Any) -> Decision | None:
         if call.name not in self._by_name:
             return deny(f"There is no code to run {call.name} with.", rule="unknown-tool")
-        if self.resumed and MASK in repr(arguments):
+        if opened.watched.resumes and MASK in repr(arguments):
             return cannot_judge("An argument holds a secret that was masked when the run was saved. Fetch it again.")
         return None
 
@@ -101,13 +106,13 @@ class Dispatcher:
                     if self._policy.tool(call.name).cache:
                         self._cache[key] = content
 
-    async def _write(self, watched: Watched, call: Call, arguments: Any, decision: Decision) -> Block:
+    async def _write(self, opened: Opened, call: Call, arguments: Any, decision: Decision) -> Block:
         """Raises `Denied`."""
         if decision.verdict == "deny":
             raise Denied(decision)
-        journal, run = self.journal, self._runner.call
+        journal, run, watched = self.journal, self._runner.call, opened.watched
         try:
-            await run(journal.prepare, watched)
+            await run(journal.prepare)
             keys = [journal.key(call.name, arguments if decision.arguments is None else decision.arguments)]
             begun, first = await run(journal.look_up, keys[0])
             if first is None:
@@ -115,7 +120,7 @@ class Dispatcher:
                     doubt = ask("This same call was begun before, and nobody knows whether it took effect.")
                     doubt.rule, doubt.arguments = "unknown-outcome", decision.arguments
                     decision = self._guard.record(watched, doubt, call)
-                arguments = await self._cleared(watched, call, arguments, decision)
+                arguments = await self._cleared(opened, call, arguments, decision)
                 if (edited := journal.key(call.name, arguments)) not in keys:
                     keys.append(edited)
                     first = (await run(journal.look_up, edited))[1]
@@ -159,9 +164,9 @@ class Dispatcher:
     def _result(call: Call, content: Content, *, failed: bool = False) -> Block:
         return {"type": "tool_result", "tool_use_id": call.id, "content": content, "is_error": failed}
 
-    def _finished(self, watched: Watched, call: Call, result: Block) -> Block:
+    def _finished(self, opened: Opened, call: Call, result: Block) -> Block:
         content = result["content"]
-        if (settled := watched.settled.get(call.index)) and settled[1].verdict == "modify" and not result["is_error"]:
+        if (settled := opened.settled.get(call.index)) and settled[1].verdict == "modify" and not result["is_error"]:
             content = with_note(content, f"it ran with changed arguments: {as_data(call.arguments)}")
         return {
             **result,

@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from typing import Any, Self, cast
 
-from tracer.analysis.outcome import went_wrong
 from tracer.analysis.provenance import Provenance
 from tracer.guard.verdicts import NOTE
 from tracer.model import Call, Decision, Notice, Result, Run, Step
@@ -23,6 +22,7 @@ class History:
         """`provenance` is fed by the rules' checker, after this."""
         self.succeeded: dict[str, list[Result]] = defaultdict(list)
         """By tool."""
+        self.calls: list[Call] = []
         self.unknown = False
         """Part of the run was never seen."""
         self.provenance = provenance or Provenance()
@@ -31,10 +31,12 @@ class History:
         self._accepted: dict[str, Result] = {}
 
     def feed(self, step: Step) -> None:
-        if isinstance(step, Result):
+        if isinstance(step, Call):
+            self.calls.append(step)
+        elif isinstance(step, Result):
             # A client may report a denial as an ordinary result, and OpenAI's APIs have no error flag at all.
             step.failed |= step.call_step in self._stopped
-            if not (step.running or went_wrong(step)):
+            if not (step.running or step.failed):
                 call = cast(Call, step.siblings[cast(int, step.call_step)])
                 self.succeeded[call.name].append(step)
                 if self._with_ids and isinstance(call.arguments, dict):
@@ -63,6 +65,11 @@ class RunSoFar(Run):
         so_far = cls.model_construct(**vars(run))
         so_far._history = history
         return so_far
+
+    @property
+    def calls(self) -> list[Call]:
+        """Also those from before the recording or a resume: a rule that adds up refunds must not miss them."""
+        return self._history.calls
 
     def result_of(self, tool: str, /, **arguments: Any) -> Any:
         """What the latest successful call of a tool with these arguments returned, parsed if it is JSON; or `None`."""

@@ -1,6 +1,7 @@
 """The policy engine. It sees one run, a step at a time, and touches neither a database nor a network."""
 
 import copy
+import json
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,12 +13,13 @@ from tracer.analysis.schemas import schema_problems
 from tracer.guard.findings import Findings
 from tracer.guard.history import History, RunSoFar
 from tracer.guard.limits import Meter
-from tracer.guard.policy import PAGER, STRICTNESS, Policy, did_you_mean
+from tracer.guard.policy import PAGER, STRICTNESS, Policy, did_you_mean, plain_name
 from tracer.guard.verdicts import BY_POLICY, MASK, PHASE_RULE, allow, cannot_judge, deny, modify
-from tracer.model import Call, Decision, Json, Run, Setup, Step
+from tracer.model import Call, Decision, Json, Run, Setup, Step, Tool, Turn
 from tracer.record.secrets import Masker
 
 _MOST_PROBLEMS = 3
+_OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
 _STANCES = {"allow": ".", "ask": ", which needs approval.", "deny": ", which is denied."}
 
 
@@ -34,6 +36,7 @@ class Judge:
         self._history = History(self._findings.checker.shared(Provenance) if with_ids else None)
         self._setup: Setup | None = None
         self._broken: Decision | None = None
+        self._cut_off: set[int] = set()
 
     def feed(self, step: Step) -> None:
         try:
@@ -43,6 +46,8 @@ class Judge:
             self._broken = cannot_judge(f"The policy lost track of the run at step {step.index}: {_named(error)}")
         if isinstance(step, Setup):
             self._setup = step
+        elif isinstance(step, Turn) and step.stop_reason in _OUT_OF_ROOM and step.call_count:
+            self._cut_off.add(step.index + step.call_count)
         elif isinstance(step, Decision) and step.rule == PHASE_RULE and step.call is None:
             self.phase = step.reason
 
@@ -104,12 +109,14 @@ class Judge:
 
     def _offer(self, call: Call, arguments: Any) -> Decision | None:
         tools = None if self._setup is None else self._setup.tools
-        tool = call.tool
-        # The members of a toolset are not listed, and come with its name before theirs.
-        if tool is None and tools is not None and "." not in call.name and (tools or not self._history.unknown):
-            hint = did_you_mean(call.name, [each.name for each in tools])
+        tool = None if self._setup is None else self._setup.tool(plain_name(call.name))
+        known = tools is not None and (tools or not self._history.unknown)
+        if tool is None and known and not any(_may_offer(each, call.name) for each in tools or ()):
+            hint = did_you_mean(call.name, [each.name for each in tools or ()])
             return deny(f"There is no tool {call.name}.{hint}", rule="unknown-tool")
-        if not isinstance(arguments, dict):
+        if call.index in self._cut_off:  # what arrived of its arguments can be valid, and still not be all
+            return deny("The answer was cut off at this call.", rule="invalid-arguments")
+        if not _is_json_object(arguments):
             return deny("The arguments are not a JSON object.", rule="invalid-arguments")
         if tool is None or tool.input_schema is None:
             return None
@@ -134,7 +141,7 @@ class Judge:
 
     def _each(self, rule: str, name: str, arguments: Json, check: Callable[[str, str], Decision]) -> Iterator[Decision]:
         """An argument is one value, or a list of them. A dotted name reaches into objects."""
-        for value in _values(arguments, name):
+        for value in _values(arguments, name) or [None]:  # many tools take an empty list to mean everything
             if value is None:
                 yield deny(f"The argument {name} is missing.", rule=rule)
             elif type(value) not in (str, int):
@@ -155,7 +162,7 @@ class Judge:
         return decision
 
     def _path(self, folder: Path, name: str, value: str) -> Decision:
-        if MASK in value or "://" in value:
+        if MASK in value or "://" in value or "\0" in value:
             return deny(f"The {name} {value} is not a plain path.", rule="paths")
         # A tool may expand the path, or tidy its `..` away before the links in it are followed.
         for reading in {value, os.path.normpath(value), os.path.expanduser(os.path.expandvars(value))}:
@@ -180,15 +187,11 @@ class Judge:
             return None
         name = getattr(check, "__name__", "check").replace("_", "-")
         try:
-            answer = self._apply(check, call, arguments)
+            returned = self._apply(check, call, arguments)
         except (Exception, SystemExit) as error:
             return deny(f"The check raised {_named(error)}", rule=name)
-        if answer is None:
-            return allow(rule=name)
-        if answer in ("allow", "ask", "deny"):
-            answer = Decision(verdict=answer)
-        if not isinstance(answer, Decision):
-            return deny(f"The check returned {answer!r}, which is no decision.", rule=name)
+        if (answer := _as_decision(returned)) is None:
+            return deny(f"The check returned {returned!r}. It must return tracer.allow() or the like.", rule=name)
         if answer.verdict == "modify":
             return modify(answer.arguments, answer.reason, *answer.evidence, rule=answer.rule or name)
         return answer.model_copy(update={"rule": answer.rule or name})
@@ -197,6 +200,36 @@ class Judge:
         real = call.model_copy(update={"arguments": copy.deepcopy(arguments)})
         real.bind(call.siblings)
         return function(real, RunSoFar.of(self._run, self._history))
+
+
+def _may_offer(tool: Tool, name: str) -> bool:
+    """A provider's tool goes by its type (`browser_toolset_1` has `browser.click`); a client's search can load any."""
+    by_type = tool.input_schema is None and f"{tool.type}_".startswith(f"{name.partition('.')[0]}_")
+    return by_type or getattr(tool, "execution", None) == "client"
+
+
+def _is_json_object(arguments: Any) -> bool:
+    """Python reads NaN as a number, and no comparison in a schema or a business rule would stop it."""
+    try:
+        json.dumps(arguments, allow_nan=False, default=str)
+    except ValueError:
+        return False
+    return isinstance(arguments, dict)
+
+
+def _as_decision(returned: Any) -> Decision | None:
+    match returned:
+        case Decision():
+            return returned
+        case None:
+            return allow()
+        case "allow" | "ask" | "deny":
+            return Decision(verdict=returned)
+        case ("allow" | "ask" | "deny" as verdict, str(reason)):
+            return Decision(verdict=verdict, reason=reason)
+        case {"verdict": "allow" | "ask" | "deny" | "modify"}:
+            return Decision(**returned)
+    return None
 
 
 def _values(value: Any, name: str) -> list[Any]:

@@ -25,11 +25,17 @@ class Meter:
         self._policy, self._limits = policy, policy.limits
         self.turns = 0
         self.usage: Usage | None = None
+        self._family = [self]
         self._started_at: float | None = None
         self._oversized: dict[int, Result] = {}
         self._counts_repeats = bool(self._limits.repeats or any(tool.repeats for tool in policy.tools.values()))
         self._made: Counter[bytes] = Counter()
         self._times_made: dict[int, int] = {}
+
+    def join(self, parent: "Meter") -> None:
+        """A sub-agent draws on the same tokens, money and time as the run that started it."""
+        self._family, self._started_at = parent._family, parent._started_at
+        self._family.append(self)
 
     def feed(self, step: Step) -> None:
         if self._started_at is None:
@@ -50,7 +56,8 @@ class Meter:
                 self._oversized.pop(index, None)
 
     def before_request(self, now: float | None) -> Decision | None:
-        return self._exceeded(now, reaching=True) if self.turns else self._result_size()
+        begun = any(each.turns for each in self._family)
+        return self._exceeded(now, reaching=True) if begun else self._result_size()
 
     def on_call(self, call: Call) -> Decision | None:
         most, made = self._policy.tool(call.name).repeats or self._limits.repeats, self._times_made.get(call.index, 0)
@@ -60,7 +67,8 @@ class Meter:
         return self._exceeded(call.at, reaching=False)
 
     def _exceeded(self, now: float | None, *, reaching: bool) -> Decision | None:
-        usage = self.usage or Usage()
+        spent = [each.usage for each in self._family if each.usage is not None] or [Usage()]
+        usage = sum(spent[1:], spent[0])
         seconds = None if now is None or self._started_at is None else now - self._started_at
         for name, used in (
             ("turns", self.turns),

@@ -1,7 +1,6 @@
 """The guarded loop. It is written once, and a `Runner` makes it synchronous or not."""
 
-import json
-import time
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -9,18 +8,16 @@ from typing import Any
 from tracer.errors import TracerError
 from tracer.guard.checkpoint import Checkpoint, latest, looping
 from tracer.guard.dispatch import Dispatcher
+from tracer.guard.resuming import Saved
 from tracer.guard.runners import AsyncRunner, Runner, is_async
 from tracer.guard.verdicts import Denied, error_text
-from tracer.guard.watch import Watched
+from tracer.guard.watch import Opened, Watched
 from tracer.guard.wrapping import Timer
 from tracer.model import Decision, Json, Run, Status, Turn, Usage
-from tracer.record.exchange import Exchange
-from tracer.wire import ANTHROPIC, APIS, CHAT, RESPONSES, Api, answer_of, request_body
+from tracer.wire import ANTHROPIC, CHAT, RESPONSES, Api
 from tracer.wire.guarding import result_messages, tool_definition
 
-RESUMES_TAG = "resumes"
 _MAX_TOKENS = 4096
-_KEPT_ON_RESUMING = ("model", "max_tokens", "system", "instructions")
 
 
 @dataclass(frozen=True)
@@ -49,35 +46,34 @@ class Loop:
         self._api: Api = ANTHROPIC if not hasattr(client, "chat") else RESPONSES if "input" in params else CHAT
         opening = self._params.pop(self._api.history_field, [])
         self._messages = [{"role": "user", "content": opening}] if isinstance(opening, str) else list(opening)
-        self._watched: Watched | None = None
+        self._latest: Opened | None = None
         self._text = ""
 
     async def run(self) -> Outcome:
         """An error of the API goes on to the caller, as it would from the client."""
-        if not (self._messages or self._watched):
+        if not (self._messages or self._latest):
             raise TracerError("loop() needs messages=, or resume= with the run to go on from.")
         try:
-            watched = self._watched or await self._ask()
-            while (outcome := await self._act(watched)) is None:
-                watched = await self._ask()
+            self._latest = self._latest or await self._ask()
+            while (outcome := await self._act(self._latest)) is None:
+                self._latest = await self._ask()
             return outcome
         except Denied as denied:
             return self._outcome("incomplete", f"{denied.decision.rule}: {denied.decision.reason}")
         finally:
             self._dispatcher.journal.close()
 
-    async def _act(self, watched: Watched) -> Outcome | None:
+    async def _act(self, opened: Opened) -> Outcome | None:
         """Take the model's answer. Gives the outcome if the loop ends here."""
-        builder = watched.live.builder
-        turn = builder.last
+        watched, turn = opened.watched, opened.step
         if not isinstance(turn, Turn):
-            return self._outcome(builder.status, turn.summary() if turn else None)
-        self._messages += watched.reply.messages
-        self._text = "".join(b["text"] for b in watched.reply.content if b.get("type") == "text") or self._text
-        if builder.waiting and turn.stop_reason != "refusal":
-            self._messages += result_messages(self._api, await self._dispatcher.answer(watched, turn.calls))
+            return self._outcome(opened.status, turn.summary() if turn else None)
+        self._messages += opened.reply.messages
+        self._text = "".join(b["text"] for b in opened.reply.content if b.get("type") == "text") or self._text
+        if opened.waiting and turn.stop_reason != "refusal":
+            self._messages += result_messages(self._api, await self._dispatcher.answer(opened, turn.calls))
             return None
-        if turn.calls or builder.status != "complete" or turn.stop_reason == "refusal":
+        if turn.calls or opened.status != "complete" or turn.stop_reason == "refusal":
             text = error_text("not_run", "The answer that made this call was cut off.")
             unrun = [
                 {"type": "tool_result", "tool_use_id": c.id, "content": text, "is_error": True} for c in turn.calls
@@ -95,20 +91,17 @@ class Loop:
             guard.mark_cut_short(watched, decision)
             raise Denied(decision)
 
-    async def _ask(self) -> Watched:
+    async def _ask(self) -> Opened:
         """The checkpoint sees the request and its answer go by, and raises `Denied` at a cap."""
-        api, client = self._api, self._client
+        api = self._api
         request = {**self._params, api.history_field: self._messages}
         if self._dispatcher.tools:
             request["tools"] = [tool_definition(api, tool.definition) for tool in self._dispatcher.tools]
         if api is ANTHROPIC:
             request.setdefault("max_tokens", _MAX_TOKENS)
-            resource = client.beta.messages if "betas" in request else client.messages
-        else:
-            resource = client.chat.completions if api is CHAT else client.responses
         token = looping.set(True)
         try:
-            answer = await resource.create(**request) if self.is_async else resource.create(**request)
+            answer = await self._create(**request) if self.is_async else self._create(**request)
             if request.get("stream"):
                 _ = [each async for each in answer] if self.is_async else list(answer)
         finally:
@@ -116,36 +109,33 @@ class Loop:
         opened = latest.get()
         if opened is None or opened.step is None:
             raise TracerError("The model's answer could not be read, so none of its calls was run.")
-        self._watched = opened.watched
-        return opened.watched
+        return opened
+
+    @property
+    def _create(self) -> Any:
+        client = self._client
+        if self._api is ANTHROPIC:
+            return (client.beta if "betas" in self._params else client).messages.create
+        return (client.chat.completions if self._api is CHAT else client.responses).create
 
     def _outcome(self, status: Status, reason: str | None = None) -> Outcome:
-        meter = None if self._watched is None else self._watched.judge.meter
+        meter = None if self._latest is None else self._latest.watched.judge.meter
         usage, turns = (Usage(), 0) if meter is None else (meter.usage or Usage(), meter.turns)
         return Outcome(status, self._text, self._messages, usage, turns, reason)
 
     def resume(self, reference: str, load: Callable[[str], Run]) -> None:
         """Go on from the last answer of a saved run, with the writes and the usage of all the runs behind it."""
-        runs = [load(reference)]
-        while (earlier := runs[-1].tags.get(RESUMES_TAG)) and earlier not in [each.id for each in runs]:
-            runs.append(load(earlier))
-        run = next((each for each in runs if each.turn_count), None)
-        if run is None:
-            raise TracerError(f"The run {runs[0].id} has no turn to resume from. Start it again.")
-        turn = run.turns[-1]
-        if turn.request.sent is not None or (turn.request.api == ANTHROPIC.name) != (self._api is ANTHROPIC):
-            raise TracerError(f"The run {run.id} was not made by loop() with a client of this kind.")
-        self._api, body = APIS[turn.request.api], request_body(run, turn)
-        self._messages = list(run.history(turn))
-        self._params = {**{key: body[key] for key in _KEPT_ON_RESUMING if key in body}, **self._params}
-        response = run.responses.get(turn.index) or self._api.write_response(answer_of(turn), stream=False)
-        exchange = Exchange(self._api.name, "", {}, json.dumps(body).encode(), time.time(), response.status)
-        exchange.response_headers, exchange.chunks = response.headers, [response.body]
-        opened = self._checkpoint.guard.open(exchange)
-        self._checkpoint.guard.close(opened, recorded=False)
-        self._watched = watched = opened.watched
-        used = [each.usage for each in runs if each.turn_count]
-        watched.judge.meter.turns = sum(each.turn_count for each in runs)
-        watched.judge.meter.usage = sum(used[1:], used[0])
-        watched.tags[RESUMES_TAG] = runs[0].id
-        self._dispatcher.journal.run_id, self._dispatcher.resumed = runs[-1].id, True
+        saved, journal = Saved.load(reference, load), self._dispatcher.journal
+        if (saved.api is ANTHROPIC) != (self._api is ANTHROPIC):
+            raise TracerError(f"The run {saved.run.id} was made with a client of another kind.")
+        self._api, params = saved.api, saved.params
+        self._messages = list(params.pop(self._api.history_field))
+        taken = inspect.signature(self._create).parameters
+        self._params = {**{key: value for key, value in params.items() if key in taken}, **self._params}
+        self._latest = saved.reopen(self._checkpoint.guard)
+        journal.watched = self._latest.watched
+        if not (all(map(self._dispatcher.only_reads, saved.run.calls)) or journal.was_started()):
+            journal.close()
+            raise TracerError(
+                f"The run {saved.run.id} was not made by loop() with this database, so its writes could be repeated."
+            )

@@ -38,6 +38,12 @@ def did_you_mean(word: str, known: list[str]) -> str:
     return "".join(f" Did you mean {near}?" for near in get_close_matches(word, known, 1))
 
 
+def plain_name(name: str) -> str:
+    """OpenAI puts a deferred tool in a namespace of its own name."""
+    namespace, _, member = name.partition(".")
+    return member if member == namespace else name
+
+
 def _function(value: Any, info: ValidationInfo) -> Any:
     """`module:function`, from beside the policy file, the current folder or an installed package."""
     if not isinstance(value, str):
@@ -169,7 +175,7 @@ class Policy(_Table):
         return settings_for([name for name, stance in self.rules.items() if stance != "allow"])
 
     def tool(self, name: str) -> ToolPolicy:
-        return self.tools.get(name, _PAGER if name == PAGER else _UNLISTED)
+        return self.tools.get(plain_name(name), _PAGER if name == PAGER else _UNLISTED)
 
     def stance(self, name: str) -> tuple[Stance, str]:
         """What the tiers say of a tool, and why."""

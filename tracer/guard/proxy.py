@@ -12,9 +12,9 @@ from tracer.guard.desk import Desk
 from tracer.guard.holding import Hold
 from tracer.guard.policy import Policy
 from tracer.guard.review import Review
-from tracer.guard.verdicts import CANNOT_JUDGE, Denied, cannot_judge
+from tracer.guard.verdicts import Denied, cannot_judge, unreadable_request
 from tracer.guard.watch import Guard, Opened
-from tracer.model import Attempt, Response, Turn
+from tracer.model import Attempt, Decision, Response, Turn
 from tracer.proxy.http import Handler, Request, Sink, refuse
 from tracer.proxy.recording import Tee
 from tracer.record.exchange import RUN_HEADER
@@ -22,13 +22,17 @@ from tracer.record.reading import decoded
 from tracer.record.recorder import Recorder
 from tracer.text import one_line
 from tracer.wire import Answer, Api, api_for
-from tracer.wire.guarding import Edits, calls_started, edit_document, edit_stream, error_event, is_harmless
+from tracer.wire.guarding import Edits, calls_of, edit_document, edit_stream, error_event, is_harmless, shows_only
 
 log = logging.getLogger("tracer")
 
 PHASE_HEADER = "x-tracer-phase"
 REMEMBER_SECONDS = 600
 """How long the same request counts as a retry of one that was denied."""
+
+
+class _NoAnswer(Denied):
+    """The upstream's answer was cut or garbled. A retry may get a whole one, so this denial is not remembered."""
 
 
 class Guarded:
@@ -52,7 +56,7 @@ class Guarded:
             await self._exchange(api, request, hold)
         except Denied as denied:
             message = self._guard.masker.text(str(denied))
-            if denied.decision.rule != CANNOT_JUDGE:  # a garbled answer may come out whole the next time
+            if not isinstance(denied, _NoAnswer):
                 self._denials[_retry_key(request)] = time.monotonic() + REMEMBER_SECONDS, message
             hold.refuse(message)
         finally:
@@ -74,8 +78,8 @@ class Guarded:
         try:
             opened = await asyncio.to_thread(self._guard.open, tee.exchange)
         except Exception as error:
-            raise Denied(cannot_judge(f"The request cannot be read ({type(error).__name__}).")) from error
-        if refusal := self._guard.admit(opened):
+            raise Denied(unreadable_request(error)) from error
+        if refusal := await asyncio.to_thread(self._guard.admit, opened):
             raise Denied(refusal)
         try:
             await self._inner(_uncompressed(request), tee)
@@ -88,33 +92,41 @@ class Guarded:
         except Denied:
             raise
         except Exception as error:
-            raise self._unreadable(opened, f"Judging the answer failed with {type(error).__name__}.") from error
+            raise Denied(self._unjudged(opened, f"Judging the answer failed with {type(error).__name__}.")) from error
         if not hold.passing:
             hold.release(rest)
 
     async def _judge(self, opened: Opened, hold: Hold, phase: str | None) -> bytes:
         """What the client may have of the answer, beyond what it has."""
-        step = await asyncio.to_thread(self._guard.close, opened)
-        exchange, api = opened.exchange, opened.asked.api
         if hold.passing:
+            await asyncio.to_thread(self._guard.close, opened)
             return b""
-        body = decoded(exchange.chunks, exchange.response_headers)
+        body, decisions = await asyncio.to_thread(self._by_policy, opened, phase)
+        step, api = opened.step, opened.asked.api
         if isinstance(step, Attempt) and step.failure == "stream_error" and hold.streaming:
             return error_event(api, api.write_error(step.error_type or "api_error", step.error))
         if not isinstance(step, Turn):
-            raise self._unreadable(opened, f"The model's answer cannot be read ({getattr(step, 'failure', '')}).")
-        is_stream = not body.lstrip().startswith(b"{")
-        started = calls_started(api, body) if is_stream else 0
-        others = [each for block in step.content if block.get("type") == "choice" for each in block["content"]]
-        if started is None or started > step.call_count or any(each.get("type") == "tool_use" for each in others):
-            raise self._unreadable(opened, "The answer has a garbled event, or calls outside its first choice.")
-        self._guard.enter_phase(opened.watched, phase)
-        if edits := await self._review.turn(opened, step):
-            return self._edited(opened, body, hold.sent, edits, is_stream=is_stream)
+            why = f"The model's answer cannot be read ({getattr(step, 'failure', '')})."
+            raise _NoAnswer(self._unjudged(opened, why))
+        if edits := await self._review.settle(opened, step, decisions):
+            return self._edited(opened, body, hold.sent, edits)
         return body[hold.sent :]
 
-    def _edited(self, opened: Opened, body: bytes, sent: int, edits: Edits, *, is_stream: bool) -> bytes:
-        api = opened.asked.api
+    def _by_policy(self, opened: Opened, phase: str | None) -> tuple[bytes, list[Decision]]:
+        """The answer's body and the decisions on it, in one go: another answer in this run must not come between."""
+        with self._guard.lock:
+            if not isinstance(step := self._guard.close(opened), Turn):
+                return b"", []
+            body, content = decoded(opened.exchange.chunks, opened.exchange.response_headers), opened.reply.content
+            if any(calls_of(block["content"]) for block in content if block.get("type") == "choice"):
+                raise Denied(self._unjudged(opened, "The answer has calls outside its first choice."))
+            if _is_stream(body) and not shows_only(opened.asked.api, body, calls_of(content)):
+                raise Denied(self._unjudged(opened, "The stream has a garbled event, or disagrees with itself."))
+            self._guard.enter_phase(opened.watched, phase)
+            return body, self._review.by_policy(opened, step)
+
+    def _edited(self, opened: Opened, body: bytes, sent: int, edits: Edits) -> bytes:
+        api, is_stream = opened.asked.api, _is_stream(body)
 
         def read(whole: bytes) -> Answer:
             return api.read_stream(whole) if is_stream else api.read_response(Response(200, {}, whole))
@@ -122,19 +134,23 @@ class Guarded:
         document = edit_document(api, read(body).document or {}, edits)
         rest = edit_stream(api, body[sent:], Answer(document)) if is_stream else json.dumps(document).encode()
         content = api.read_reply(read(body[:sent] + rest).document or {}).content
-        as_sent = [block.get("input") for block in content if block.get("type") == "tool_use"]
-        if as_sent != [edits.get(place, each) for place, each in enumerate(opened.watched.arguments.values())]:
-            raise self._unreadable(opened, "The edited arguments cannot be put into this kind of call.")
+        as_sent = [call.get("input") for call in calls_of(content)]
+        if as_sent != [edits.get(place, each) for place, each in enumerate(opened.arguments.values())]:
+            raise Denied(self._unjudged(opened, "The edited arguments cannot be put into this kind of call."))
         return rest
 
-    def _unreadable(self, opened: Opened, why: str) -> Denied:
-        return Denied(self._guard.record(opened.watched, cannot_judge(why)))
+    def _unjudged(self, opened: Opened, why: str) -> Decision:
+        return self._guard.record(opened.watched, cannot_judge(why))
 
     def _earlier_denial(self, request: Request) -> str | None:
         now = time.monotonic()
         while self._denials and self._denials[oldest := next(iter(self._denials))][0] < now:
             del self._denials[oldest]
         return self._denials.get(_retry_key(request), (0, None))[1] if self._denials else None
+
+
+def _is_stream(body: bytes) -> bool:
+    return not body.lstrip().startswith(b"{")
 
 
 def _retry_key(request: Request) -> bytes:

@@ -8,7 +8,7 @@ from tracer.errors import TracerError
 from tracer.guard.breakpoints import Breakpoints, Breaks
 from tracer.guard.desk import Desk
 from tracer.guard.operator import Reply
-from tracer.guard.verdicts import BY_OPERATOR, Denied, allow, deny, modify
+from tracer.guard.verdicts import BY_OPERATOR, Denied, allow, deny, modify, nobody_to_ask
 from tracer.guard.watch import Guard, Opened, Watched
 from tracer.model import Call, Decision, Turn
 from tracer.wire.guarding import Edits, may_be_server_held
@@ -21,19 +21,34 @@ class Review:
         self._guard, self._breaks, self._desk, self._has_policy = guard, breaks, desk, has_policy
         self._breakpoints: WeakKeyDictionary[Watched, Breakpoints] = WeakKeyDictionary()
 
-    async def turn(self, opened: Opened, turn: Turn) -> Edits:
-        """Raises `Denied`."""
-        watched = opened.watched
-        calls: list[Call | None] = [*turn.calls] or [None]
-        given: list[Any] = [None if call is None else watched.arguments[call.index] for call in calls]
-        editable = not may_be_server_held(opened.asked.api, opened.asked.params.raw, turn.turn)
-        decisions = await asyncio.to_thread(self._by_policy, watched, calls, given, editable)
+    def by_policy(self, opened: Opened, turn: Turn) -> list[Decision]:
+        """One for each call, or for the words. Hold the guard's lock from closing the request until this returns."""
+        guard, watched, decisions = self._guard, opened.watched, []
+        for call, arguments in _subjects(opened, turn):
+            decision = None
+            if self._has_policy:
+                decision = watched.judge.on_words() if call is None else guard.judge(watched, call, arguments)
+            if decision is not None:
+                decision = guard.record(watched, decision, call)
+                if decision.arguments is not None and not _is_editable(opened, turn):
+                    decision = guard.record(watched, deny(_SERVER_HELD, rule=decision.rule), call)
+            decisions.append(decision or allow())
+        if watched not in self._breakpoints:
+            self._breakpoints[watched] = Breakpoints(self._breaks)
+        breakpoints = self._breakpoints[watched]
+        for step in watched.live.builder.steps[breakpoints.fed :]:
+            breakpoints.feed(step)
+        return decisions
+
+    async def settle(self, opened: Opened, turn: Turn, decisions: list[Decision]) -> Edits:
+        """Put to the operator what the policy or a breakpoint holds. Raises `Denied`."""
+        watched, subjects, editable = opened.watched, _subjects(opened, turn), _is_editable(opened, turn)
         try:
             _raise_denial(decisions)
-            for place, call in enumerate(calls):
+            for place, (call, given) in enumerate(subjects):
                 ruled = decisions[place]
                 if question := self._question(watched, call, ruled, first=not place):
-                    arguments = given[place] if ruled.arguments is None else ruled.arguments
+                    arguments = given if ruled.arguments is None else ruled.arguments
                     answer = await self._by_operator(watched, call, arguments, question, editable)
                     if answer.verdict == "allow" and ruled.arguments is not None:
                         answer = modify(arguments, answer.reason, rule=answer.rule).model_copy(update={"by": answer.by})
@@ -42,32 +57,11 @@ class Review:
         except (Denied, asyncio.CancelledError) as error:
             left = "The client left while this call was held."
             why = "Another call of this turn was denied." if isinstance(error, Denied) else left
-            for call, decision in zip(calls, decisions, strict=True):
+            for (call, _), decision in zip(subjects, decisions, strict=True):
                 if call is not None and decision.verdict != "deny":
                     self._guard.record(watched, deny(why, rule="withheld"), call)
             raise
         return {place: each.arguments for place, each in enumerate(decisions) if each.verdict == "modify"}
-
-    def _by_policy(
-        self, watched: Watched, calls: list[Call | None], given: list[Any], editable: bool
-    ) -> list[Decision]:
-        guard, decisions = self._guard, []
-        with guard.lock:
-            for call, arguments in zip(calls, given, strict=True):
-                decision = None
-                if self._has_policy:
-                    decision = watched.judge.on_words() if call is None else guard.judge(watched, call, arguments)
-                if decision is not None:
-                    decision = guard.record(watched, decision, call)
-                    if decision.arguments is not None and not editable:
-                        decision = guard.record(watched, deny(_SERVER_HELD, rule=decision.rule), call)
-                decisions.append(decision or allow())
-            if watched not in self._breakpoints:
-                self._breakpoints[watched] = Breakpoints(self._breaks)
-            breakpoints = self._breakpoints[watched]
-            for step in watched.live.builder.steps[breakpoints.fed :]:
-                breakpoints.feed(step)
-        return decisions
 
     def _question(self, watched: Watched, call: Call | None, ruled: Decision, *, first: bool) -> Decision | None:
         hit = None if watched.live.builder.run.side else self._breakpoints[watched].hit(call, first=first)
@@ -84,7 +78,7 @@ class Review:
     ) -> Decision:
         guard, rule = self._guard, question.rule
         if self._desk is None:
-            return deny(f"It needs a person's approval, and there is nobody to ask. {question.reason}", rule=rule)
+            return nobody_to_ask(question)
         if isinstance(pending := await asyncio.to_thread(guard.pending, watched, call, arguments, question), Decision):
             return pending
         pending.editable = editable and call is not None
@@ -113,6 +107,15 @@ class Review:
             watched.ended_by = decision
             guard.mark_cut_short(watched, decision)
         return decision
+
+
+def _subjects(opened: Opened, turn: Turn) -> list[tuple[Call | None, Any]]:
+    """What there is to decide on: each call with its real arguments or, as `None`, the words."""
+    return [(call, opened.arguments[call.index]) for call in turn.calls] or [(None, None)]
+
+
+def _is_editable(opened: Opened, turn: Turn) -> bool:
+    return not may_be_server_held(opened.asked.api, opened.asked.params.raw, turn.turn)
 
 
 def _raise_denial(decisions: list[Decision]) -> None:

@@ -7,19 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import anthropic
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 
-from tracer.analysis.tokens import estimate
 from tracer.errors import TracerError
-from tracer.guard.policy import PAGER
 from tracer.guard.runners import is_async
-from tracer.guard.verdicts import NOTE, PAGE_NOTE, error_text
-from tracer.model import Content, Json, blocks_of, text_of
+from tracer.guard.verdicts import NOTE, error_text
+from tracer.model import Content, Json, blocks_of
 from tracer.record.secrets import Masker
 
 KEY_PARAMETER = "idempotency_key"
-_NOTE_BYTES = 140
-_LONGEST_SECRET = 4000
 _BLOCK_TYPES = ("text", "image", "document", "search_result")
 # Terminal sequences whole, then controls, bidi overrides, lone surrogates and invisible tag characters.
 _CONTROLS = re.compile(
@@ -63,7 +59,7 @@ def as_data(output: Any) -> Content:
         return [{**block, "text": as_data(block["text"])} if "text" in block else block for block in output]
     if not isinstance(output, str):
         try:
-            output = to_json(output, fallback=str, bytes_mode="base64").decode()
+            output = to_json(_without_controls(to_jsonable_python(output, fallback=str, bytes_mode="base64"))).decode()
         except ValueError:  # the tool did its work, and must not pass for one that failed
             output = repr(output)
     return _CONTROLS.sub("", output)
@@ -90,50 +86,12 @@ def failure_text(error: Exception, masker: Masker, *, writes: bool) -> str:
     return error_text(type(error).__name__, message or "The tool failed.", retryable=retryable)
 
 
-class Pages:
-    """Results too large to show at once."""
-
-    def __init__(self, tokens: int | None, masker: Masker) -> None:
-        self._tokens, self._masker = tokens, masker
-        self._kept: list[list[str]] = []
-
-    @property
-    def tools(self) -> list[Runnable]:
-        return [Runnable.of(anthropic.beta_tool(self.read_more, name=PAGER))] if self._tokens else []
-
-    def cap(self, content: Content) -> Content:
-        if self._tokens is None or estimate(content) <= self._tokens:
-            return content
-        text, room, pages, start = text_of(content), max(64, self._tokens * 4 - _NOTE_BYTES), [], 0
-        while start < len(text):
-            stop = start + len(text[start : start + room].encode()[:room].decode(errors="ignore"))
-            stop = next((cut for cut in range(stop, start, -8) if self._splits_no_secret(text, cut)), stop)
-            pages.append(text[start:stop])
-            start = stop
-        self._kept.append(pages)
-        return self.read_more(len(self._kept), 1)
-
-    def _splits_no_secret(self, text: str, cut: int) -> bool:
-        """Half of one would be recorded unmasked."""
-        mask, before, after = (
-            self._masker.text,
-            text[max(0, cut - _LONGEST_SECRET) : cut],
-            text[cut : cut + _LONGEST_SECRET],
-        )
-        return mask(before) + mask(after) == mask(before + after)
-
-    def read_more(self, result: int, page: int) -> str:
-        """Read another page of a tool result that was too long to show whole.
-
-        Args:
-            result: The number that the note at the end of the result gave.
-            page: The page to read, counted from 1.
-        """
-        if not (0 < result <= len(self._kept) and 0 < page <= len(self._kept[result - 1])):
-            raise LookupError("There is no such page. Use the numbers in the note, or call the first tool again.")
-        pages = self._kept[result - 1]
-        more = f" For more, call {PAGER} with result={result}, page={page + 1}." if page < len(pages) else ""
-        return f"{pages[page - 1]}{PAGE_NOTE}{page} of {len(pages)}.{more}]"
+def _without_controls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_without_controls(key): _without_controls(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without_controls(each) for each in value]
+    return _CONTROLS.sub("", value) if isinstance(value, str) else value
 
 
 def _is_block(value: Any) -> bool:

@@ -5,10 +5,10 @@ from typing import Any
 
 from tracer.errors import TracerError
 from tracer.model import Decision, Json
+from tracer.wire import WireError
 
 BY_POLICY = "policy"
 BY_OPERATOR = "operator"
-CANNOT_JUDGE = "cannot-judge"
 PHASE_RULE = "phase"
 """A decision of this rule on a whole run marks the start of the phase that its reason names."""
 MASK = "[secret:"
@@ -36,7 +36,17 @@ def modify(arguments: Json, reason: str, *evidence: str, rule: str = "") -> Deci
 
 
 def cannot_judge(why: str) -> Decision:
-    return deny(why, rule=CANNOT_JUDGE)
+    return deny(why, rule="cannot-judge")
+
+
+def unreadable_request(error: Exception) -> Decision:
+    """Only our own errors are quoted, since another's text can hold part of the request."""
+    cause = error if isinstance(error, WireError) else type(error).__name__
+    return cannot_judge(f"The request cannot be read: {cause}.")
+
+
+def nobody_to_ask(question: Decision) -> Decision:
+    return deny(f"It needs a person's approval, and there is nobody to ask. {question.reason}", rule=question.rule)
 
 
 def is_cap(decision: Decision) -> bool:

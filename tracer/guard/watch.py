@@ -3,24 +3,26 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from tracer.guard.judge import Judge
 from tracer.guard.pending import Pending
 from tracer.guard.policy import Policy
 from tracer.guard.verdicts import BY_OPERATOR, MASK, PHASE_RULE, allow, cannot_judge, is_cap, modify
-from tracer.model import Call, Decision, Exchanged, Json, Notice, Response, Turn
+from tracer.model import Call, Decision, Exchanged, Json, Notice, Response, Status, Turn
 from tracer.record.exchange import Exchange
 from tracer.record.grouping import LiveRun
 from tracer.record.reading import Asked, decoded
 from tracer.record.recorder import Recorder
 from tracer.record.tracker import Labels, Tracker
 from tracer.wire import Reply
+from tracer.wire.guarding import calls_of
 
 MOST_RUNS = 1000
 MOST_BYTES = 256 * 2**20
 _SILENT_SECONDS = 600
+_SESSION_TAG = "claude-session"
 
 
 @dataclass(eq=False)
@@ -33,14 +35,10 @@ class Watched:
     recorded: LiveRun | None = None
     """The recorder's copy of the run. Only the recorder's thread may change it."""
     tags: dict[str, str] = field(default_factory=dict)
-    reply: Reply = field(default_factory=Reply)
-    """The latest answer, unmasked."""
-    arguments: dict[int, Any] = field(default_factory=dict)
-    """Those of that answer's calls, unmasked, by step."""
-    settled: dict[int, tuple[Any, Decision]] = field(default_factory=dict)
-    """The arguments that each of those calls was checked with, and the last word on it."""
-    taken: set[int] = field(default_factory=set)
-    """Those that a wrapped tool has been called for."""
+    resumes: str | None = None
+    """The id of the first saved run, if this goes on from one."""
+    answered: "Opened | None" = None
+    """The request that got the latest answer."""
     ended_by: Decision | None = None
     """The cap or the abort after which nothing more is allowed."""
 
@@ -56,7 +54,7 @@ class Watched:
 
 @dataclass(slots=True)
 class Opened:
-    """A request that is on its way."""
+    """One request of a conversation and, once it is closed, the answer."""
 
     watched: Watched
     asked: Asked
@@ -64,6 +62,18 @@ class Opened:
     exchange: Exchange
     step: Exchanged | None = None
     """What came of it."""
+    status: Status = "running"
+    """The run's, if it ends with this."""
+    waiting: bool = False
+    """The answer asks for another turn."""
+    reply: Reply = field(default_factory=Reply)
+    """The answer, unmasked."""
+    arguments: dict[int, Any] = field(default_factory=dict)
+    """Those of its calls, unmasked, by step."""
+    settled: dict[int, tuple[Any, Decision]] = field(default_factory=dict)
+    """The arguments that each call was checked with, and the last word on it."""
+    taken: set[int] = field(default_factory=set)
+    """The calls that a wrapped tool has been called for."""
 
 
 class Guard:
@@ -83,13 +93,16 @@ class Guard:
         with self.lock:
             return [self._watched[live] for live in reversed(self._tracker.runs) if live in self._watched]
 
-    def open(self, exchange: Exchange) -> Opened:
-        """Raises `WireError` if the request cannot be read."""
+    def open(self, exchange: Exchange, within: str | None = None) -> Opened:
+        """`within` is the id of the call whose tool sends it. Raises `WireError` if the request cannot be read."""
         with self.lock:
             asked = self._tracker.reader.request(exchange)
             live, evidence = self._tracker.open(asked, exchange)
             if live not in self._watched:
-                self._watched[live] = Watched(live, Judge(self.policy, live.builder.run, self.masker))
+                judge = Judge(self.policy, live.builder.run, self.masker)
+                if parent := self._parent(live, within):
+                    judge.meter.join(parent.judge.meter)
+                self._watched[live] = Watched(live, judge)
                 self._make_room()
             self._watched[live].catch_up()
             return Opened(self._watched[live], asked, evidence, exchange)
@@ -98,13 +111,12 @@ class Guard:
         """A denial, if the request must not be sent. What it would have told the model is recorded all the same."""
         watched, exchange = opened.watched, opened.exchange
         with self.lock:
-            if watched.ended_by is None and (refusal := watched.judge.on_request(exchange.started_at)):
+            refusal = watched.ended_by or watched.judge.on_request(exchange.started_at)
+            if refusal and (watched.answered or not watched.ended_by):
                 self._record_unsent(watched, exchange)
+            if refusal and not watched.ended_by:
                 self.record(watched, refusal)
-                return refusal
-            if watched.ended_by is not None and watched.arguments:
-                self._record_unsent(watched, exchange)
-            return watched.ended_by
+            return refusal
 
     def close(self, opened: Opened, *, recorded: bool = True) -> Exchanged:
         """Call it when the exchange is over, and the recorder has been given it."""
@@ -119,17 +131,15 @@ class Guard:
             step = tracker.close(watched.live, opened.asked, exchange, outcome, opened.evidence)
             tracker.changed.clear()
             watched.catch_up()
+            opened.status, opened.waiting = watched.live.builder.status, watched.live.builder.waiting
             if isinstance(step, Turn):
-                watched.reply, response = outcome.reply, cast(Response, outcome.response)
+                opened.reply, response = outcome.reply, cast(Response, outcome.response)
                 if MASK.encode() in response.body:
-                    real = Response(
-                        response.status, response.headers, decoded(exchange.chunks, exchange.response_headers)
-                    )
-                    api = opened.asked.api
-                    watched.reply = api.read_reply(api.read_response(real).document or {})
-                uses = [block for block in watched.reply.content if block.get("type") == "tool_use"]
-                watched.arguments = {c.index: use.get("input", {}) for c, use in zip(step.calls, uses, strict=True)}
-                watched.settled, watched.taken = {}, set()
+                    body, api = decoded(exchange.chunks, exchange.response_headers), opened.asked.api
+                    opened.reply = api.read_reply(api.read_response(replace(response, body=body)).document or {})
+                uses = zip(step.calls, calls_of(opened.reply.content), strict=True)
+                opened.arguments = {call.index: use.get("input", {}) for call, use in uses}
+                watched.answered = opened
         opened.step = step
         if recorded:
             self.recorder.later(lambda theirs: _find_copy(theirs, watched, step))
@@ -182,14 +192,15 @@ class Guard:
         about = {} if call is None else {"call": call.id, "name": call.name}
         decision = decision.model_copy(update={"at": time.time(), **about})
         with self.lock:
-            self._tracker.decide(decision, watched.live)
+            place = None if call is None else _place_in_turn(call)
+            _decide(self._tracker, watched.live, decision, place)
             if call is not None and decision.verdict == "modify":
                 call.arguments = self.masker.json(decision.arguments, is_data=True)
             watched.catch_up()
             ends = is_cap(decision) and watched.ended_by is None
             if ends:
                 watched.ended_by = decision.model_copy(update={"call": None, "name": None})
-        self.recorder.later(lambda theirs: theirs.decide(decision, _still_open(theirs, watched)))
+        self.recorder.later(lambda theirs: _decide(theirs, _still_open(theirs, watched), decision, place))
         if ends:
             self.mark_cut_short(watched, decision)
         for listener in self.listeners:
@@ -209,6 +220,14 @@ class Guard:
     def mark_cut_short(self, watched: Watched, decision: Decision) -> None:
         notice = Notice(reason="cap", text=f"{decision.reason} ({decision.rule})", at=time.time())
         self.recorder.later(lambda theirs: theirs.notice(notice, filter(None, [_still_open(theirs, watched)])))
+
+    def _parent(self, live: LiveRun, within: str | None) -> Watched | None:
+        """The run that started a new one: by a tool in this process, or as Claude Code's session says."""
+        if within is not None and (owner := self._tracker.owner(within)):
+            return self._watched.get(owner[0])
+        session = live.builder.run.tags.get(_SESSION_TAG)
+        others = self._watched.items() if session else ()
+        return next((watched for each, watched in others if each.builder.run.tags.get(_SESSION_TAG) == session), None)
 
     def _make_room(self) -> None:
         """Forget the runs that have long been silent, if there are too many. One that comes back is a new run."""
@@ -230,8 +249,20 @@ class Guard:
             theirs.changed.add(live)
             self.recorder.run_ids[live.builder.run.id] = None
 
-        watched.arguments = {}
+        watched.answered = None
         self.recorder.later(job)
+
+
+def _place_in_turn(call: Call) -> int:
+    return next(back for back in range(call.index) if not isinstance(call.siblings[call.index - back - 1], Call))
+
+
+def _decide(tracker: Tracker, live: LiveRun | None, decision: Decision, place: int | None) -> None:
+    """The calls of a turn can share an id, so the call is named by its place too."""
+    turn = None if live is None else live.builder.last
+    calls = turn.calls[place : place + 1] if isinstance(turn, Turn) and place is not None else []
+    step = next((call.index for call in calls if call.id == decision.call), None)
+    tracker.decide(decision.model_copy(update={"call_step": step}), live)
 
 
 def _find_copy(theirs: Tracker, watched: Watched, step: Exchanged) -> None:
@@ -242,10 +273,8 @@ def _find_copy(theirs: Tracker, watched: Watched, step: Exchanged) -> None:
         alike = last is not None and last.kind == step.kind and last.content == step.content
         return abs((last.at or 0) - (step.at or 0)) if alike and last else float("inf")
 
-    known = _still_open(theirs, watched)
-    if known is None or distance(known) == float("inf"):
-        nearest = min(theirs.runs, key=distance, default=None)
-        watched.recorded = nearest if nearest and distance(nearest) < float("inf") else known
+    nearest = min(theirs.runs, key=distance, default=None)
+    watched.recorded = nearest if nearest and distance(nearest) < float("inf") else _still_open(theirs, watched)
     if watched.recorded is not None:
         watched.recorded.builder.run.tags.update(watched.tags)
 

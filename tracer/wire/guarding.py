@@ -18,7 +18,7 @@ Edits = Mapping[int, Json]
 _ANTHROPIC_WORDS = ("message_start", "ping", "content_block_start", "content_block_delta", "content_block_stop")
 _RESPONSES_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 # What asks no model for a turn. Batches, stored responses and hosted agents do, in forms that nothing here reads.
-_HARMLESS_ENDINGS = ("/count_tokens", "/input_tokens", "/embeddings", "/moderations")
+_HARMLESS_ENDINGS = ("/count_tokens", "/input_tokens", "/embeddings", "/moderations", "/conversations")
 _HARMLESS_ROOTS = ("models", "files", "skills")
 
 
@@ -50,18 +50,30 @@ def is_only_words(api: Api, event: Json) -> bool:
     return not (started or kind in _RESPONSES_ENDINGS or kind == "error" or "function_call" in kind)
 
 
-def calls_started(api: Api, stream: bytes) -> int | None:
-    """At least how many calls a client will see in a stream, however we assemble it; `None` if part is unreadable."""
-    count = 0
+def shows_only(api: Api, stream: bytes, calls: list[Block]) -> bool:
+    """Whether a client can find no other calls in a stream than those that we assembled from it."""
+    started, ended = 0, False
     for raw, event in read_events(stream):
-        if event is None and raw.strip() not in ("", "[DONE]"):
-            return None
-        if event is not None and api is ANTHROPIC:
-            count += (event.get("content_block") or {}).get("type") == "tool_use"
-            count -= bool(event.get("type") == "content_block_stop" and event.get("incomplete"))
-        elif event is not None and event.get("type") == "response.output_item.added":
-            count += event["item"].get("type") == "function_call"
-    return count
+        if event is None:
+            if raw.strip() not in ("", "[DONE]"):
+                return False
+            ended = ended or bool(raw.strip())
+        elif ended and not is_only_words(api, event):
+            return False
+        elif api is ANTHROPIC:
+            started += (event.get("content_block") or {}).get("type") == "tool_use"
+            started -= bool(event.get("type") == "content_block_stop" and event.get("incomplete"))
+        elif event.get("type") == "response.output_item.added":
+            started += event["item"].get("type") == "function_call"
+        elif event.get("type") == "response.output_item.done":  # clients act on this, or on the last event
+            done = calls_of(api.read_reply({"output": [event["item"]]}).content)
+            if any(call not in calls for call in done):
+                return False
+    return started <= len(calls)
+
+
+def calls_of(content: list[Block]) -> list[Block]:
+    return [block for block in content if block.get("type") == "tool_use"]
 
 
 def keep_alive(api: Api) -> bytes:
@@ -146,7 +158,7 @@ def _chat_pieces(delta: Json) -> Any:
 
 def _calls_in(api: Api, document: Json) -> list[Json]:
     if api is ANTHROPIC:
-        return [block for block in document["content"] if block.get("type") == "tool_use"]
+        return calls_of(document["content"])
     if api is CHAT:
         return list(document["choices"][0]["message"].get("tool_calls") or ())
     return [item for item in document["output"] if "call_id" in item]
