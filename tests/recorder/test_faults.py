@@ -1,7 +1,10 @@
 """Whatever happens to the recorder, the agent's traffic goes on, the user is told once, and stored runs stay whole."""
 
 import os
+import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -15,7 +18,7 @@ from tracer.proxy.mounts import Mounts
 from tracer.proxy.recording import recorded
 from tracer.proxy.server import Server
 from tracer.record import recorder as recorder_module
-from tracer.record import saver
+from tracer.record import saver, worker
 from tracer.record.recorder import Recorder
 from tracer.record.tracker import Labels
 from tracer.rules.registry import rule_named
@@ -85,13 +88,13 @@ def test_a_full_disk_is_told_once_and_writing_resumes(db, start, caplog):
     recorder, agent = start()
     agent.turns(1)
     assert recorder.flush(60)
-    connection = recorder._saver._store.connection
-    recorder.ask(lambda _: connection.execute("PRAGMA max_page_count = 1").fetchall())
+    connection = recorder._worker._saver._store.connection
+    recorder.later(lambda _: connection.execute("PRAGMA max_page_count = 1").fetchall())
 
     for _ in range(3):
         agent.turns(2, size=50_000)
         assert not recorder.flush(0.3)
-    recorder.ask(lambda _: connection.execute("PRAGMA max_page_count = 1000000").fetchall())
+    recorder.later(lambda _: connection.execute("PRAGMA max_page_count = 1000000").fetchall())
 
     assert recorder.flush(60)
     assert ["disk is full" in message for message in caplog.messages] == [True]
@@ -192,3 +195,58 @@ def test_a_run_deleted_while_open_stays_deleted_unless_it_goes_on(db, start):
     recorder.close()
 
     assert tracer.open().runs() == []
+
+
+def test_a_long_pause_ends_no_run_and_crowding_ends_only_the_oldest(db, monkeypatch):
+    monkeypatch.setattr(worker, "MOST_OPEN_BYTES", 0)
+    monkeypatch.setattr(saver, "LEASE_SECONDS", 3600)
+    recorder = Recorder(db, Labels("test"))
+    talks = [[{"role": "user", "content": f"Question {number}"}] for number in range(9)]
+    for messages in talks:
+        recorder.submit(exchange({"messages": messages}, [say("Answer")]))
+    recorder.later(lambda tracker: [setattr(live, "seen_at", live.seen_at - 86400) for live in tracker.runs])
+    assert recorder.flush(60)
+    for messages in talks:
+        more = [{"role": "assistant", "content": "Answer"}, {"role": "user", "content": "More"}]
+        recorder.submit(exchange({"messages": messages + more}, [say("Bye")]))
+    recorder.close()
+
+    assert sorted(run["turns"] for run in tracer.open().runs()) == [1, 1, *[2] * 8]
+
+
+AGENT = """
+import multiprocessing, sys, tracer
+from tracer.demo.play import client_for
+
+def ask(question):
+    return client.messages.create(model="m", max_tokens=9, messages=[{"role": "user", "content": question}]).id
+
+with tracer.record() as rec:
+    client = rec.wrap(client_for(sys.argv[1]).with_options(default_headers={"connection": "close"}))
+    ask("before")
+    if sys.argv[2] == "fork":
+        rec._recorder.flush()
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(ask, "abc")
+        ask("after")
+"""
+
+
+def test_the_runs_of_forked_workers_are_recorded():
+    with scripted_model(lambda body: [say("Hello")]) as model:
+        subprocess.run([sys.executable, "-c", AGENT, model.url, "fork"], check=True)
+    assert sorted(run["name"] for run in tracer.open().runs()) == ["a", "after", "b", "before", "c"]
+
+
+def test_ctrl_c_while_waiting_for_a_lock_saves_the_runs_beside_it(db):
+    store_one(db)
+    lock = sqlite3.connect(db)
+    lock.execute("BEGIN IMMEDIATE")
+    with scripted_model(lambda body: [say("Hello")]) as model:
+        agent = subprocess.Popen([sys.executable, "-c", AGENT, model.url, "plain"], stderr=subprocess.PIPE, text=True)
+        assert "is locked" in agent.stderr.readline()
+        agent.send_signal(signal.SIGINT)
+        agent.communicate()
+
+    (rescued,) = db.parent.glob("*rescued*.db")
+    assert (agent.returncode, tracer.load(db=rescued).name) == (0, "before")

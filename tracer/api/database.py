@@ -1,6 +1,7 @@
 """The database as users see it: runs by any reference, with findings that match today's rules."""
 
 import contextlib
+import logging
 import os
 import threading
 from collections.abc import Set
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tracer.api.overview import Overview
 from tracer.errors import TracerError
 from tracer.store import RunFilter, Store, default_path
+from tracer.text import plural
 
 if TYPE_CHECKING:
     from tracer import model
@@ -56,7 +58,11 @@ class Database(Overview):
     def runs(self, *, limit: int | None = None, **conditions: Any) -> list[dict[str, Any]]:
         """What `tracer ls --json` prints, newest first. The conditions are those of `RunFilter`."""
         which = RunFilter(**conditions)
-        self.refresh(replace(which, rule=None))
+        if limit is None or which.rule is not None:
+            self.refresh(replace(which, rule=None))
+        else:  # only the runs that will be listed
+            for run in self.store.runs(which, limit=limit):
+                self.refresh(RunFilter(id=run["id"]))
         return self.store.runs(which, limit=limit)
 
     def load(self, reference: PathLike = "last") -> "Run":
@@ -71,7 +77,8 @@ class Database(Overview):
         if os.path.isfile(reference):
             from tracer.formats import read_runs
 
-            runs = [Run.of(self.checked(run)) for run in read_runs(Path(reference))]
+            read = [self.checked(run) for run in read_runs(Path(reference))]
+            runs = [Run.of(run, file=read) for run in read]
             if not runs:
                 raise TracerError(f"{reference} holds no run.")
             return runs
@@ -112,6 +119,7 @@ class Database(Overview):
         from tracer.parallel import parallel_map
 
         _ = self.settings.rules
+        logging.getLogger("tracer").warning("tracer: checking %s with today's rules…", plural(len(stale), "run"))
         self.close()  # a connection must not cross a fork
         shares = [stale[start : start + _MANY_RUNS // 4] for start in range(0, len(stale), _MANY_RUNS // 4)]
         for _ in parallel_map(self._recheck_share, shares, large=True):

@@ -113,4 +113,4 @@ def _encoded(kind: str, families: Iterable[list["Run"]], everything: bool) -> It
         else:
             from tracer.notebook.page import page
 
-            yield page(next((run for run in reversed(runs) if run.parent is None), runs[0])).encode()
+            yield page(next((run for run in reversed(runs) if run.parent is None), runs[0]), runs).encode()

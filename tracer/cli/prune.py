@@ -19,11 +19,14 @@ def command(keep: int | None, dry_run: bool, db: Path | None, **conditions: Any)
     Sub-agents' runs go with their parent. A run that is still running is spared.
     """
     from tracer.api.database import Database
+    from tracer.store import RunFilter
 
     if keep is None and not any(conditions.values()):
         raise click.UsageError("Say which runs: --older-than 30d, --keep 100, or a filter such as --tag.")
     database = Database(db)
-    matching = [run for run in database.runs(**conditions) if database.store.step_count(run["parent"]) is None]
+    # Only a filter by rule needs findings, and bringing those up to date can take long.
+    rows = database.runs(**conditions) if conditions["rule"] else database.store.runs(RunFilter(**conditions))
+    matching = [run for run in rows if database.store.step_count(run["parent"]) is None]
     doomed = [run for run in matching[keep or 0 :] if run["status"] != "running"]
     if dry_run:
         for run in doomed:

@@ -172,7 +172,10 @@ class RunBuilder:
         self.history.offered[-1].steps["call", call_id] = call.index
 
     def decide(self, decision: Decision) -> Decision:
+        """A `call_step` that is already set tells apart calls that share an id."""
         call = None if decision.call is None else self.find_call(decision.call)
+        if decision.call_step is not None and isinstance(named := self.steps[decision.call_step], Call):
+            call = named
         if call is not None:
             decision.call_step, decision.name = call.index, call.name
         return self._add(decision, call.turn if call else max(1, self.run.turn_count))

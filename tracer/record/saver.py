@@ -12,6 +12,8 @@ from tracer.store.writer import Batch, Progress, pack, write
 
 LEASE_SECONDS = 30
 """How long a run still counts as running after its recorder dies."""
+IDLE_SECONDS = 3600
+"""How long a silent run still counts as running. It stays open, and can go on later."""
 _LOCK_PATIENCE = 0.1
 """Short, so that the recorder goes on reading exchanges while another writer has the lock."""
 
@@ -49,8 +51,8 @@ class Saver:
             for batch in batches.values():
                 write(connection, batch)
             if renew:
-                leases = [(now + LEASE_SECONDS, live.builder.run.id) for live in tracker.runs]
-                connection.executemany("UPDATE run_rows SET held_until = ? WHERE id = ?", leases)
+                leases = [(now + LEASE_SECONDS, _is_running(live), live.builder.run.id) for live in tracker.runs]
+                connection.executemany("UPDATE run_rows SET held_until = ?, waiting = ? WHERE id = ?", leases)
         if renew:
             self._renew_at = now + LEASE_SECONDS / 3
         for live, batch in batches.items():
@@ -62,8 +64,10 @@ class Saver:
         tracker.changed.clear()
 
     def close(self) -> None:
+        """The next `save` opens the database again."""
         if self._store is not None:
             self._store.close()
+            self._store = None
 
     def _pack(self, store: Store, live: LiveRun, now: float) -> Batch | None:
         builder, checker, tracker = live.builder, live.checker, self._tracker
@@ -85,6 +89,10 @@ class Saver:
             since=saved.progress,
             revised=builder.revised,
             findings=None if whole else saved.findings,
-            waiting=is_open and builder.waiting,
+            waiting=is_open and _is_running(live),
             held_until=now + LEASE_SECONDS if is_open else None,
         )
+
+
+def _is_running(live: LiveRun) -> bool:
+    return live.builder.waiting and time.monotonic() - live.seen_at < IDLE_SECONDS
