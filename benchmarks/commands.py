@@ -1,6 +1,6 @@
 """Each command on a small database and on one of 10,000 runs and a million calls, in starts of a bare interpreter.
 
-The unit is `python -c "import pydantic, sqlite_utils"`, without the numpy and pandas that sqlite-utils imports if it can.
+The unit is `python -c "import pydantic, sqlite_utils"`, without sqlite-utils' optional numpy and pandas.
 """
 
 import subprocess
