@@ -2,10 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from rapidfuzz.distance import Indel
 
@@ -17,12 +17,22 @@ State = Literal["same", "changed", "removed", "added"]
 MARKS: dict[State, str] = {"same": " ", "changed": "~", "removed": "-", "added": "+"}
 
 
-class Pair(NamedTuple):
-    """One aligned row. `removed` is a step only in A, `added` one only in B."""
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """One aligned row. `removed` is a step only in A, `added` one only in B. Steps are read when they are asked for."""
 
-    a: Step | None
-    b: Step | None
+    runs: tuple[Run, Run] = field(repr=False)
+    index_a: int | None
+    index_b: int | None
     state: State
+
+    @property
+    def a(self) -> Step | None:
+        return None if self.index_a is None else self.runs[0].steps[self.index_a]
+
+    @property
+    def b(self) -> Step | None:
+        return None if self.index_b is None else self.runs[1].steps[self.index_b]
 
     @property
     def step(self) -> Step:
@@ -81,29 +91,51 @@ class Diff:
 
 def diff(a: Run, b: Run) -> Diff:
     """Call ids, times and usage do not count when steps are aligned."""
-    left, right = list(a.steps), list(b.steps)
-    return Diff(a, b, list(_rows(left, right)), [*_setup_changes(left, right), *_outcome_changes(a, b)])
+    left, right = _Outline(a), _Outline(b)
+    rows = [Pair((a, b), *row) for row in _rows(left, right)]
+    return Diff(a, b, rows, [*_setup_changes(left.setups, right.setups), *_outcome_changes(left, right)])
 
 
-def _rows(a: list[Step], b: list[Step]) -> Iterator[Pair]:
+class _Outline:
+    """What a comparison needs of a run, from one pass that keeps no step's text."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.titles: list[int] = []
+        self.substances: list[int] = []
+        self.setups: list[Setup] = []
+        self.calls: Counter[str] = Counter()
+        for step in run.steps:
+            title = _title(step)
+            self.titles.append(hash(title))
+            self.substances.append(hash((title, _substance(step))))
+            if isinstance(step, Setup):
+                self.setups.append(step)
+            elif isinstance(step, Call) and not step.context:
+                self.calls[step.name] += 1
+
+
+def _rows(a: _Outline, b: _Outline) -> Iterator[tuple[int | None, int | None, State]]:
     """Equal steps are the anchors; between them, steps of the same kind and tool pair up as changed."""
-    for equal, left, right in _stretches(a, b, lambda step: (_title(step), _substance(step))):
+    for equal, left, right in _stretches(a.substances, range(len(a.titles)), b.substances, range(len(b.titles))):
         if equal:
-            yield from (Pair(x, y, "same") for x, y in zip(left, right, strict=True))
+            yield from ((x, y, "same") for x, y in zip(left, right, strict=True))
             continue
-        for alike, gone, come in _stretches(left, right, _title):
+        for alike, gone, come in _stretches(a.titles, left, b.titles, right):
             if alike:
-                yield from (Pair(x, y, "changed") for x, y in zip(gone, come, strict=True))
+                yield from ((x, y, "changed") for x, y in zip(gone, come, strict=True))
             else:
-                yield from (Pair(step, None, "removed") for step in gone)
-                yield from (Pair(None, step, "added") for step in come)
+                yield from ((index, None, "removed") for index in gone)
+                yield from ((None, index, "added") for index in come)
 
 
-def _stretches(
-    a: Sequence[Step], b: Sequence[Step], key: Callable[[Step], Hashable]
-) -> Iterator[tuple[bool, Sequence[Step], Sequence[Step]]]:
-    numbers: dict[Hashable, int] = {}
-    left, right = ([numbers.setdefault(key(step), len(numbers)) for step in steps] for steps in (a, b))
+def _stretches(keys_a: list[int], a: range, keys_b: list[int], b: range) -> Iterator[tuple[bool, range, range]]:
+    """The places `a` and `b`, cut into stretches whose keys are equal, and those in between."""
+    numbers: dict[int, int] = {}
+    left, right = (
+        [numbers.setdefault(keys[index], len(numbers)) for index in places]
+        for keys, places in ((keys_a, a), (keys_b, b))
+    )
     done_a = done_b = 0
     for block in Indel.editops(left, right).as_matching_blocks():
         if (done_a, done_b) != (block.a, block.b):
@@ -148,8 +180,7 @@ def _step_json(step: Step | None) -> Json | None:
     return {"step": row.step, "turn": row.turn, "kind": row.kind, "label": row.label, "summary": row.summary}
 
 
-def _setup_changes(a: list[Step], b: list[Step]) -> Iterator[Change]:
-    setups = [[step for step in steps if isinstance(step, Setup)] for steps in (a, b)]
+def _setup_changes(*setups: list[Setup]) -> Iterator[Change]:
     prompts = ["\n".join(dict.fromkeys(setup.system or "" for setup in each)) for each in setups]
     if prompts[0] != prompts[1]:
         yield Change("prompt", "the system prompt changed", short_diff(prompts[0] or ABSENT, prompts[1] or ABSENT))
@@ -168,10 +199,11 @@ def _setup_changes(a: list[Step], b: list[Step]) -> Iterator[Change]:
             yield Change("tools", one_line(f"{name} changed at {found.path}"), short_diff(found.old, found.new))
 
 
-def _outcome_changes(a: Run, b: Run) -> Iterator[Change]:
+def _outcome_changes(left: _Outline, right: _Outline) -> Iterator[Change]:
+    a, b = left.run, right.run
     if a.model != b.model:
         yield Change("model", one_line(f"{a.model or 'unknown'} → {b.model or 'unknown'}"))
-    old, new = (Counter(call.name for call in run.calls) for run in (a, b))
+    old, new = left.calls, right.calls
     for name in old | new:
         if old[name] != new[name]:
             yield Change("calls", one_line(f"{name}: {old[name]} → {new[name]}"))
@@ -198,5 +230,5 @@ def _only_in(mine: list[Finding], theirs: list[Finding]) -> Iterator[Finding]:
 
 def _figure(topic: str, label: str, old: Any, new: Any, show: Callable[[Any], str]) -> Iterator[Change]:
     if show(old) != show(new):
-        share = f" ({(new - old) / old:+.0%})" if old and new is not None else ""
+        share = f" ({(new - old) / old:+z.0%})" if old and new is not None else ""
         yield Change(topic, f"{label}{show(old)} → {show(new)}{share}")

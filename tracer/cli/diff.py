@@ -31,10 +31,10 @@ def command(first: str, second: str, everything: bool, as_json: bool, db: Path |
 
     with Database(db) as database:
         found = diff(database.load(first), database.load(second))
-    if as_json:
-        print_json(found.as_json())
-    else:
-        click.echo("\n".join(_lines(found, everything)))
+        if as_json:
+            print_json(found.as_json())
+        else:
+            click.echo("\n".join(_lines(found, everything)))
 
 
 def _lines(found: "Diff", everything: bool) -> Iterator[str]:
