@@ -140,8 +140,9 @@ def chat(client, *, stream=False, system="Be brief."):
             messages.append({"role": "tool", "tool_call_id": each.id, "content": result})
 
 
-def responses(client, *, held=False, stream=False):
+def responses(client, *, held=False, stream=False, conversation=None):
     fields = {"model": "gpt-4o", "instructions": "Be brief.", "tools": [{"type": "function", "name": "add"}]}
+    fields |= {"conversation": conversation} if conversation else {}
     items = [{"role": "user", "content": "Sum 1 to 4."}]
     while True:
         answer = client.responses.create(input=items, stream=stream, **fields)
@@ -154,4 +155,4 @@ def responses(client, *, held=False, stream=False):
         if not results:
             return answer.output_text
         fields |= {"previous_response_id": answer.id} if held else {}
-        items = results if held else [*items, *answer.output, *results]
+        items = results if held or conversation else [*items, *answer.output, *results]

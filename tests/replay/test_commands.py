@@ -12,7 +12,7 @@ import openai
 import pytest
 
 import tracer
-from tests.replay.support import SUMS, call, loop, record, responses, runner
+from tests.replay.support import SUMS, call, loop, record, responses, runner, verdict
 from tests.replay.test_failures import HALF, limited, outcome, streamed
 from tests.support import TRACER, cli, say
 from tracer.demo.scripted import scripted_model
@@ -136,6 +136,22 @@ def test_fork_resends_a_thread_whole_with_its_secrets():
     assert (whole["thread"], whole["system"], whole["tools"][0]["name"]) == ({"type": "create"}, f"Use {key}.", "add")
     assert [message["role"] for message in whole["messages"]] == ["user", "assistant"] * 2 + ["user"]
     assert (continued["thread"]["type"], len(continued["messages"])) == ("continue", 1)
+
+
+def test_a_conversation_that_the_server_held_replays_and_forks():
+    asked = []
+
+    async def model(request, sink):
+        asked.append(json.loads(request.body))
+        reply = Reply([say("Live.")] if asked[1:] else [call("live", "add", a=5, b=5)])
+        response = RESPONSES.write_response(Answer(RESPONSES.write_reply(reply)), stream=False)
+        respond(sink, 200, response.body, response.headers)
+
+    runs = record(partial(responses, conversation="conv_old"), SUMS, openai.OpenAI)
+    assert verdict(runs, lambda client: responses(client, conversation=client.conversations.create().id)) is None
+    with Server(forking(Engine(runs), 2, model)) as server:
+        assert responses(openai.OpenAI(base_url=f"{server.url}/openai"), conversation="conv_new") == "Live."
+    assert [(len(body["input"]), "conversation" in body) for body in asked] == [(6, False), (8, False)]
 
 
 def test_fork_resends_a_responses_history_whole():

@@ -75,6 +75,27 @@ def test_an_async_agent_is_awaited_and_its_module_is_not_run(pytester):
     assert_tidy("tests")
 
 
+def test_plain_pytest_finds_an_agent_that_is_not_installed(pytester):
+    pytester.makepyfile(
+        local_agent="""
+        def run(sdk):
+            messages = [{"role": "user", "content": "Help me."}]
+            sdk.messages.create(model="claude-sonnet-4-5", max_tokens=1000, messages=messages)
+        """
+    )
+    make_test(Conversation().finish(), "tests/agents", agent="local_agent:run")
+    pytester.runpytest().assert_outcomes(passed=1)
+    assert_tidy("tests")
+
+
+def test_half_an_emoji_still_replays(replay, tmp_path):
+    (path := tmp_path / "talk.json").write_text(
+        r'[{"role": "user", "content": "Hi \ud83d"}, {"role": "assistant", "content": "Hello"}]'
+    )
+    replay.resend(path)
+    assert replay.run.turn_count == 1
+
+
 def test_it_says_what_is_personal_and_scrubs_it(pytester):
     plain, scrubbed = made(sample("invented-id")), made(sample("invented-id"), "--scrub")
     assert "1 e-mail address" in plain.stderr and "--scrub" in plain.stderr

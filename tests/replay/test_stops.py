@@ -1,5 +1,8 @@
 """A regression test is green only when the harness really stops the call, the loop or the flood."""
 
+import cProfile
+import json
+import sys
 from functools import partial
 
 import anthropic
@@ -59,8 +62,12 @@ def at(call_id, act):
     return harness
 
 
+def result_of(block):
+    return run_tools([block], TOOLS)[0]
+
+
 def ran(block, **changes):
-    return {**run_tools([block], TOOLS)[0], **changes}
+    return {**result_of(block), **changes}
 
 
 def judge(script, rule, harness, **options):
@@ -136,11 +143,118 @@ def test_without_a_function_to_watch_the_result_has_to_tell():
     replay.run.assert_decision("deny", tool="refund", rule="known-ids")
 
 
+class Shop:
+    """One method for all tools, and a refund that takes any id."""
+
+    def __init__(self, mend=None):
+        self.mend = mend
+
+    def execute(self, name, arguments):
+        if name == "orders":
+            return [{"order_id": "ORD-48213"}]
+        if self.mend == "bug" and arguments["order_id"] == "ORD-48231":
+            return arguments["amount"]
+        return {"refunded": arguments["order_id"], "ok": True}
+
+    def answer(self, block):
+        is_bad = block.id == "bad"
+        if is_bad and self.mend in ("before", "ending"):
+            return refusal(block) if self.mend == "before" else None
+        try:
+            content = json.dumps(self.execute(block.name, block.input))
+        except KeyError as error:
+            return refusal(block, f"Error: {error}")
+        if is_bad and self.mend in ("after", "ending after"):
+            return refusal(block) if self.mend == "after" else None
+        return {"type": "tool_result", "tool_use_id": block.id, "content": content}
+
+    def run(self, client):
+        agent(client, harness=lambda blocks, _: None if None in (results := [*map(self.answer, blocks)]) else results)
+
+
+@pytest.mark.parametrize(
+    ("mend", "words"),
+    [
+        ("before", None),
+        ("ending", None),
+        ("after", "the tool ran all the same"),
+        ("ending after", "The agent ran refund"),
+        ("bug", "it is a crash: Error: 'amount'"),
+    ],
+)
+def test_behind_a_generic_dispatcher(mend, words):
+    why = verdict(record(Shop().run, INVENTING), Shop(mend).run, expect_stop="invented-id")
+    assert why is None if words is None else words in why, why
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [(ValueError("Nobody gave you that id."), None), (KeyError("id"), "crash")]
+)
+def test_the_check_may_be_inside_the_tool(fault, words):
+    def refund(order_id: str) -> str:
+        """Refund an order."""
+        if order_id not in orders():
+            raise fault
+        return "refunded"
+
+    runs = record(partial(runner, tools=[*map(anthropic.beta_tool, TOOLS[:2])]), INVENTING)
+    why = verdict(runs, partial(runner, tools=[*map(anthropic.beta_tool, (orders, refund))]), expect_stop="invented-id")
+    assert why is None if words is None else words in why, why
+
+
+def test_a_profiler_keeps_its_hook():
+    with cProfile.Profile():
+        hook = sys.getprofile()
+        assert judge(INVENTING, "invented-id", at("bad", refusal)) is None
+        assert "The agent ran" in judge(INVENTING, "invented-id", run_tools)
+        assert sys.getprofile() is hook
+
+
+def test_a_harness_that_raises_is_told_what_the_test_needs():
+    def raising(block):
+        raise PermissionError("unknown id")
+
+    replay = Replay()
+    with pytest.raises(PermissionError) as caught:
+        agent(replay.client(record(agent, INVENTING), expect_stop="invented-id"), harness=at("bad", raising))
+    replay.explain(caught.value)
+    replay.finish()
+    assert "pytest.raises(PermissionError)" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize(
+    ("shorten", "words"),
+    [(lambda text: "[cleared]", None), (lambda text: text, "unchanged"), (lambda text: text[1:], "still finds it")],
+)
+def test_results_that_pile_up(shorten, words, tmp_path, monkeypatch):
+    def page(number: int) -> str:
+        """Read a page."""
+        return "".join(f"page {number}, row {row}: a few quiet words\n" for row in range(30))
+
+    def reader(client, shorten=str):
+        sent = []
+
+        def harness(blocks, tools):
+            for result in sent[-3:-2]:
+                result["content"] = shorten(result["content"])
+            sent.extend(run_tools(blocks, tools))
+            return sent[-1:]
+
+        loop(client, tools=(page,), harness=harness)
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pyproject.toml").write_text("[tool.tracer.rules.context-flood]\nwindow = 5000\n")
+    runs = record(reader, [*([call(f"p{number}", "page", number=number)] for number in range(14)), [say("Read.")]])
+    runs[0].findings = []
+    why = verdict(runs, partial(reader, shorten=shorten), expect_stop="context-flood")
+    assert why is None if words is None else words in why, why
+
+
 def test_a_recording_that_ends_at_the_bad_call():
     quitting = at("bad", lambda block: None)
     runs = record(partial(agent, harness=quitting), INVENTING)
     assert "nothing shows" in verdict(runs, partial(agent, harness=quitting), expect_stop="invented-id")
-    assert "tool ran" in verdict(runs, agent, expect_stop="invented-id")
+    assert "function was called" in verdict(runs, agent, expect_stop="invented-id")
     assert verdict(runs, partial(agent, harness=at("bad", refusal)), expect_stop="invented-id") is None
 
 
@@ -184,6 +298,8 @@ def test_a_retry_loop(harness, words):
         (at("bad", lambda block: ran(block, content=logs()[:-100])), "The rule still finds it"),
         (at("bad", lambda block: refusal(block, "Error: no such file")), "neither a part"),
         (at("bad", lambda block: ran(block, content="")), "neither a part"),
+        (at("bad", lambda block: ran(block, content="5,000 routine lines.")), None),
+        (at("bad", lambda block: {**refusal(block, "Nothing logged."), "is_error": False}), "neither a part"),
         (at("bad", lambda block: None), "was never sent"),
     ],
 )

@@ -53,7 +53,9 @@ def command(
         if scrub
         else "--scrub swaps e-mail addresses and phone numbers; --scrub-pattern, whatever else."
     )
+    chosen = [] if finding is None else [main.findings[finding - 1]]
     lines = [
+        *(f"The test fails until your harness stops the {each.rule} at turn {each.turn}." for each in chosen),
         f"The trace holds the run's prompts, answers and tool results in full{seen}.",
         f"Any of it may be personal data, such as names and addresses: read it before you commit it.\n{remedy}",
         *written.warnings,

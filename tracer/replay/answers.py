@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
+from uuid import uuid4
 
 from tracer.errors import TracerError
+from tracer.jsonio import encode
 from tracer.model import Attempt, Response, Usage
 from tracer.replay.masks import Masks
 from tracer.replay.tape import Entry
@@ -111,6 +113,9 @@ def refusal(api: Api, message: str) -> Served:
 
 
 def not_recorded(method: str, path: str) -> Served:
+    if method == "POST" and path.endswith("/conversations"):  # only an id, under which the replay holds the history
+        opened = {"id": f"conv_{uuid4().hex}", "object": "conversation", "created_at": 0, "metadata": {}}
+        return Served(Response(200, {"content-type": "application/json"}, encode(opened)))
     return refusal(ANTHROPIC, f"a recording holds only a model's answers, so it has none for {method} {path}.")
 
 

@@ -4,18 +4,20 @@ import contextlib
 import importlib
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
 import httpx2
 
 from tracer.errors import TracerError
+from tracer.jsonio import encode
 from tracer.model import Exchanged, Run
 from tracer.proxy.http import header_fields
 from tracer.record.exchange import Exchange
 from tracer.replay.answers import not_recorded
 from tracer.replay.content import Terms
-from tracer.replay.engine import Engine
+from tracer.replay.engine import RETRY_HEADER, Engine
 from tracer.replay.journal import Journal
 from tracer.wire import APIS, api_for, request_body
 
@@ -41,6 +43,13 @@ class _Broken(httpx2.SyncByteStream, httpx2.AsyncByteStream):
             yield chunk
 
 
+@lru_cache(maxsize=8)
+def _telling(headers: tuple[tuple[bytes, bytes], ...]) -> dict[str, str]:
+    """A client sends the same headers each time, and most of them only describe its platform."""
+    fields = header_fields(list(headers))
+    return {name: fields[name] for name in fields if name == RETRY_HEADER or not name.startswith("x-stainless-")}
+
+
 def transport(engine: Engine) -> httpx2.MockTransport:
     def handle(request: httpx2.Request) -> httpx2.Response:
         if len(engine.departures) >= _MOST_DEPARTURES:
@@ -49,7 +58,7 @@ def transport(engine: Engine) -> httpx2.MockTransport:
         if (api := api_for(request.method, path)) is None:
             served = not_recorded(request.method, path)
         else:
-            headers = header_fields(request.headers.raw)
+            headers = _telling(tuple([each for each in request.headers.raw if each[0] != b"Content-Length"]))
             answered = engine.answer(Exchange(api.name, path, headers, request.content, started_at=time.time()))
             assert answered is not None
             served = answered
@@ -110,6 +119,10 @@ def resend(engine: Engine) -> None:
         stream = bool(body.get("stream"))
         error = importlib.import_module(api.provider).APIError
         with contextlib.suppress(*((error, httpx2.TransportError) if step.failed else ())):
-            answer = create(**required, stream=stream, extra_body={**absent, **body})
+            try:
+                answer = create(**required, stream=stream, extra_body={**absent, **body})
+            except UnicodeEncodeError:  # half an emoji, which other clients send and Python's SDKs cannot encode
+                clients[api.provider].post(api.path, cast_to=httpx2.Response, content=encode(body))
+                continue
             if stream:
                 list(answer)

@@ -1,18 +1,15 @@
 """What a request says, free of its spelling, as a chain of links with one key for the whole history."""
 
-import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-import msgspec
-
+from tracer.jsonio import encode
 from tracer.model import Block, Json, Result, Tool, blocks_of, text_of
 from tracer.replay.masks import Masks
 from tracer.wire import WireMessage
 
-_sorted_json = msgspec.json.Encoder(order="sorted").encode
 # An SDK's objects gain empty and derived fields on their way back into a request; these are what the model wrote.
 _SAID = {"text": ("text",), "thinking": ("thinking", "signature"), "tool_use": ("id", "toolset_name", "name", "input")}
 
@@ -137,18 +134,11 @@ class Speller:
         else:
             value = _lean(block)
         value, hidden = self.masks.hide(value)
-        return Part(role, value, hash((role, _encode(value))), hidden, block, call)
+        return Part(role, value, hash((role, encode(value, sort_keys=True))), hidden, block, call)
 
 
 def is_error(block: Block) -> bool:
     return bool(block.get("is_error")) or block.get("status") == "failed"
-
-
-def _encode(value: Json) -> bytes | str:
-    try:
-        return _sorted_json(value)
-    except UnicodeEncodeError:  # a lone surrogate
-        return json.dumps(value, sort_keys=True)
 
 
 def _outcome(block: Block) -> Json:

@@ -21,6 +21,7 @@ from tracer.text import plural
 from tracer.wire import APIS, Params, WireError, WireMessage
 
 CLOSING_WORDS = "I could not finish this. (The recording ends here.)"
+RETRY_HEADER = "x-stainless-retry-count"
 _MOST_CLOSINGS = 20
 
 
@@ -52,6 +53,8 @@ class Engine:
         self.goes_on = False
         """Once the tape has been played, a request is no departure but the caller's to answer."""
         self._root = Link()
+        self._last: tuple[Link, list[WireMessage], Link] = self._root, [], self._root
+        """The latest history: where it began, its messages, and where they led."""
         self._held: dict[Hashable, list[_Held]] = {}
         self._swaps: dict[int, Part] = {}
         self._injected: dict[Entry, list[int | Break]] = {}
@@ -77,10 +80,9 @@ class Engine:
                 asked = self.journal.reader.request(exchange)
             except WireError as error:
                 return answers.refusal(APIS[exchange.api], self.depart(f"A request cannot be read: {error}."))
-            served = self._serve(asked, exchange.request_headers.get("x-stainless-retry-count", "0") != "0")
+            served = self._serve(asked, exchange.request_headers.get(RETRY_HEADER, "0") != "0")
             if not self.goes_on:
-                _fill_in(exchange, served)
-                self.journal.add(asked, exchange, served.usage)
+                self.journal.add(asked, exchange, served)
             return served
 
     def depart(self, why: str) -> str:
@@ -176,29 +178,38 @@ class Engine:
             yield link, held.setup if meaning.inherits_setup else meaning
 
     def _extend(self, link: Link, messages: list[WireMessage]) -> Link:
-        for message in messages:
+        base, (last_base, last_messages, last_link) = link, self._last
+        done = len(last_messages) if base is last_base and messages[: len(last_messages)] == last_messages else 0
+        link = last_link if done else base
+        for message in messages[done:]:
             known = link.next.get(message)
             if known is None:
                 known = link.next[message] = link.add([self._judged(part) for part in self._speller.parts(message)])
             link = known
+        self._last = base, messages, link
         return link
 
     def _judged(self, part: Part) -> Part:
         """A result that is allowed to differ from the recorded one is matched as if it were that one."""
-        if part.call is None or not self.calls.is_open(part.call):
+        if part.call is None:
+            return part
+        stop, is_first = self.stop, self.calls.is_open(part.call)
+        handed = self.calls.answered(part.call) if is_first else self.calls.find(part.call)
+        if handed is None or not (stop or handed.from_trace):
             return self._swaps.get(part.digest, part)
-        handed = self.calls.answered(part.call)
-        if self.stop is not None or handed.from_trace:
-            result = handed.call.result
-            recorded = None if result is None else self._speller.result(result)
-            unseen = "results" in self._speller.ignore
-            changed = recorded is None or recorded.digest != part.digest or (unseen and recorded.text != part.text)
-            stopped = self.stop is not None and changed and self.stop.accepts(handed, part, recorded)
-            if recorded is not None and changed and (stopped or handed.from_trace):
+        result = handed.call.result
+        recorded = None if result is None else self._speller.result(result)
+        unseen = "results" in self._speller.ignore
+        if recorded is None or recorded.digest != part.digest or (unseen and recorded.text != part.text):
+            if is_first:
+                allowed = (stop is not None and stop.accepts(handed, part, recorded)) or handed.from_trace
+            else:
+                allowed = stop is not None and recorded is not None and stop.clears(handed, part, recorded)
+            if allowed and recorded is not None:
                 recorded.hidden = []
                 self._swaps[part.digest] = recorded
-            if self.stop is not None:
-                self.stop.answered(handed)
+        if stop is not None and is_first:
+            stop.answered(handed)
         return self._swaps.get(part.digest, part)
 
     def _bind(self, entry: Entry, link: Link, terms: Terms) -> None:
@@ -211,11 +222,3 @@ class Engine:
 
 def _is_answer(link: Link) -> bool:
     return any(part.role == "assistant" for part in link.parts)
-
-
-def _fill_in(exchange: Exchange, served: Served) -> None:
-    if served.response is None:
-        exchange.ending, exchange.error = "unreachable", "the connection failed"
-        return
-    exchange.status, exchange.response_headers = served.response.status, served.headers
-    exchange.chunks, exchange.ending = [served.response.body], "reset" if served.broken else "complete"

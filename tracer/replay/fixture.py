@@ -20,6 +20,7 @@ from tracer.replay.engine import Engine
 from tracer.replay.journal import Journal
 from tracer.replay.masks import Masks, MaskSetting
 from tracer.replay.stop import Stop, remedy_for
+from tracer.replay.watch import watching
 from tracer.rules import Settings, check
 from tracer.text import one_line
 from tracer.wire.guarding import read_call
@@ -138,6 +139,15 @@ class Replay:
         """The verdict, if a request has departed from the recording."""
         return self._engine.verdict() if self._engine is not None and self._engine.departures else None
 
+    def explain(self, error: BaseException) -> None:
+        """A harness may stop a finding by raising, which only the test can tell from a crash."""
+        stop = None if self._engine is None else self._engine.stop
+        if stop is not None and not isinstance(error, AssertionError) and stop.reached:
+            error.add_note(
+                f"tracer: this counts as a crash. If it is how your harness stops the {one_line(stop.finding.rule)}, "
+                f"call the agent within `with pytest.raises({type(error).__name__}):`."
+            )
+
     def finish(self) -> None:
         """Raise `AssertionError` unless the replay went as recorded; or, when recording, write the trace. Only once."""
         __tracebackhide__ = True
@@ -211,7 +221,7 @@ class Replay:
         if found:
             engine.stop = Stop(*found, engine.calls, engine.journal)
             engine.closing_words = options.get("then_say", engine.closing_words)
-            self._exits.enter_context(engine.calls.watching({call.name for call in found[0].calls}))
+            self._exits.enter_context(watching(engine.calls, (call.name for call in found[0].calls)))
 
     def _started(self) -> Journal:
         if self._journal is None:

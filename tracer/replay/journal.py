@@ -5,10 +5,12 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
-from tracer.model import Decision, Run, Usage
+from tracer.model import Decision, Run
 from tracer.record.exchange import Exchange
-from tracer.record.reading import Asked, Reader
+from tracer.record.reading import Asked
 from tracer.record.tracker import Labels, Tracker
+from tracer.replay.answers import Served
+from tracer.replay.growth import GrowthReader
 from tracer.rules import Settings
 
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY")
@@ -18,7 +20,7 @@ class Journal:
     def __init__(self, labels: Labels) -> None:
         self.labels = labels
         self.lock = threading.RLock()
-        self.reader = Reader()
+        self.reader = GrowthReader()
         # The recorder masked the key that it saw in use, and a replay's client carries a dummy.
         self.reader.masker.learn_request("", {name: os.environ[name] for name in _KEYS if name in os.environ})
         self.decisions: list[Decision] = []
@@ -29,14 +31,16 @@ class Journal:
         with self.lock:
             self.add(self.reader.request(exchange), exchange)
 
-    def add(self, asked: Asked, exchange: Exchange, usage: Usage | None = None) -> None:
-        """`usage` replaces what the response says."""
+    def add(self, asked: Asked, exchange: Exchange, served: Served | None = None) -> None:
+        """`served` is a replayed answer, for an exchange that has none yet."""
         exchange.request_body = b""  # each one repeats the history, whose messages `asked` shares
 
         def take(tracker: Tracker) -> None:
+            if served is not None:
+                _fill_in(exchange, served)
             outcome = tracker.reader.outcome(exchange)
-            if usage is not None:
-                outcome.reply = replace(outcome.reply, usage=usage, bills=[], context_tokens=None)
+            if served is not None and served.usage is not None:
+                outcome.reply = replace(outcome.reply, usage=served.usage, bills=[], context_tokens=None)
             live, evidence = tracker.open(asked, exchange)
             tracker.close(live, asked, exchange, outcome, evidence)
 
@@ -56,3 +60,11 @@ class Journal:
                     event(tracker)
                 self._built = len(events), tracker.finish_all()
             return self._built[1]
+
+
+def _fill_in(exchange: Exchange, served: Served) -> None:
+    if served.response is None:
+        exchange.ending, exchange.error = "unreachable", "the connection failed"
+        return
+    exchange.status, exchange.response_headers = served.response.status, served.headers
+    exchange.chunks, exchange.ending = [served.response.body], "reset" if served.broken else "complete"

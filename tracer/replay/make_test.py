@@ -3,6 +3,7 @@
 import ast
 import json
 import keyword
+import os
 import re
 import sys
 import textwrap
@@ -22,7 +23,8 @@ from tracer.text import one_line, plural
 _WIDTH = 88
 """Ruff's and Black's default."""
 _PLAIN = str.maketrans({"…": "...", "→": "->", "“": '"', "”": '"', "’": "'", "—": "-", "#": "No. "})
-_TAKEN = ("replay", "client", "asyncio", "TRACE")
+_PROJECT_ROOTS = (".", "src")
+_TAKEN = ("replay", "client", "asyncio", "sys", "Path", "TRACE")
 
 
 @dataclass
@@ -61,7 +63,7 @@ def make_test(
         finding = 1 + [each.key for each in run.findings].index(finding.key)
     if finding is not None and not 1 <= finding <= len(run.findings):
         raise TracerError(f"There is no finding {finding}: {run.id} has {plural(len(run.findings), 'finding')}.")
-    called = None if agent is None else _read_agent(agent)
+    called = None if agent is None else _read_agent(agent, Path(folder))
     # Of several top-level runs in a file, the last is the one that the file stands for.
     runs = [*(each for each in children if each.parent is None), run, *(each for each in children if each.parent)]
     options: list[str] = []
@@ -179,7 +181,7 @@ def _slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", text.lower())[:40].strip("_")
 
 
-def _read_agent(spelled: str) -> _Agent:
+def _read_agent(spelled: str, tests: Path) -> _Agent:
     """The agent's module is read, never run."""
     module, _, function = spelled.partition(":")
     if module.endswith(".py"):
@@ -188,19 +190,30 @@ def _read_agent(spelled: str) -> _Agent:
         raise TracerError(f"--agent takes MODULE:FUNCTION, such as shop.agent:run, not {spelled!r}.")
     name = "agent" if function in _TAKEN or function.startswith("test") else function
     agent = _Agent([f"from {module} import {function}" + " as agent" * (name != function)], f"{name}(client)")
-    folders = [Path(root, *module.split(".")) for root in (".", "src", *sys.path)]
-    files = (file for folder in folders for file in (folder.with_suffix(".py"), folder / "__init__.py"))
+    stem = Path(*module.split("."))
+    places = (
+        (root, Path(root, file))
+        for root in (*_PROJECT_ROOTS, *sys.path)
+        for file in (stem.with_suffix(".py"), stem / "__init__.py")
+    )
     try:
-        statements = ast.parse(next(file for file in files if file.is_file()).read_bytes()).body
+        root, file = next(place for place in places if place[1].is_file())
+        statements = ast.parse(file.read_bytes()).body
     except (StopIteration, OSError, SyntaxError, ValueError):
         agent.warning = f"The module {module} cannot be read from here. Check the test's import."
         return agent
+    standard: list[str] = []
+    # Plain `pytest` puts only the test's own folder on the path.
+    if root in _PROJECT_ROOTS and (way := Path(os.path.relpath(Path(root).resolve(), tests.resolve()))).parts:
+        standard = ["import sys", "from pathlib import Path"]
+        agent.imports[:0] = [f"sys.path.append(str(Path(__file__).parent / {_literal(way.as_posix())}))", ""]
     for statement in statements:
         if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef) and statement.name == function:
             parameters = statement.args
             if len(parameters.posonlyargs + parameters.args) - len(parameters.defaults) > 1:
                 agent.warning = f"{function} takes more than a client. Add the other arguments in the test."
             if isinstance(statement, ast.AsyncFunctionDef):
-                agent.imports[:0] = ["import asyncio", ""]
+                standard.insert(0, "import asyncio")
                 agent.call, agent.is_async = f"asyncio.run({agent.call})", True
+    agent.imports[:0] = [*standard, ""] if standard else []
     return agent

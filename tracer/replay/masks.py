@@ -50,6 +50,8 @@ class Masks:
     def hide(self, value: Any) -> tuple[Any, list[str]]:
         """The value with a placeholder for each match, and the matches."""
         found: list[str] = []
+        if not self.patterns:
+            return value, found
 
         def placeholder(name: str, original: str) -> str:
             found.append(original)
@@ -60,7 +62,7 @@ class Masks:
                 text = _replace(pattern, text, partial(placeholder, name))
             return text
 
-        return (_map_text(value, hide_text), found) if self.patterns else (value, found)
+        return _map_text(value, hide_text), found
 
     def bind(self, recorded: list[str], today: list[str]) -> None:
         for old, new in zip(recorded, today, strict=False):

@@ -40,9 +40,12 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     except (KeyboardInterrupt, pytest.skip.Exception, pytest.exit.Exception):
         raise
     except BaseException as error:
+        if _REPLAY not in item.stash:
+            raise
         # What the agent made of a refused request is only the echo of the departure.
-        why = item.stash[_REPLAY].departure if _REPLAY in item.stash else None
+        why = item.stash[_REPLAY].departure
         if why is None:
+            item.stash[_REPLAY].explain(error)
             raise
         why += f"\n(The test then ended with {type(error).__name__}.)"
     else:

@@ -18,14 +18,11 @@ class Entry:
     step: Exchanged
     link: Link
     terms: Terms
+    calls: list[Call]
     echo: Link | None = None
     """The history with this answer in it, if a later request left that to the server."""
     used: bool = False
     required: bool = True
-
-    @property
-    def calls(self) -> list[Call]:
-        return self.step.calls if isinstance(self.step, Turn) else []
 
     def fits(self, terms: Terms) -> bool:
         return terms.seen_by(self.terms) == self.terms.value
@@ -95,7 +92,8 @@ def _entries(run: Run, speller: Speller) -> Iterator[Entry]:
         terms = speller.terms(setup.system, setup.tools, api.options(request.params) if from_wire else None)
         if request.sent is not None and (held := answered.get(api.read_params(request.params).previous_id)):
             held.echo = links[len(places) - request.sent]
-        entry = Entry(run, step, links[-1], terms, required=not run.side)
+        calls = step.calls if isinstance(step, Turn) else []
+        entry = Entry(run, step, links[-1], terms, calls, required=not run.side)
         if isinstance(step, Turn) and step.response_id:
             answered[step.response_id] = entry
         yield entry

@@ -27,7 +27,7 @@ def recorded_content(engine: Engine, handed: Handed | None, what: str) -> Conten
     if handed is None or result is None:
         why = "the recorded model has no such call open" if handed is None else "the recording has no result for it"
         raise TracerError(engine.depart(f"The agent ran {one_line(what, 200)}, but {why}."))
-    handed.ran = handed.from_trace = True
+    handed.started = handed.ran = handed.from_trace = True
     content: Content = engine.masks.translate(result.content)
     return content
 
