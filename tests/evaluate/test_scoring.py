@@ -2,6 +2,7 @@ import pytest
 
 import tracer
 from tests.support import Conversation, result
+from tests.tui.support import save
 from tracer.demo.scripted import use
 from tracer.evaluate import Case, compare, evaluate, read_cases
 
@@ -52,6 +53,26 @@ def test_a_stray_call_beside_the_right_one_is_unnecessary_not_wrong():
     blocks = [use("policy"), use("order")]
     run = Conversation(ASK, tools=TOOLS).turn(*blocks).user([result(block, "fine") for block in blocks]).finish()
     assert problems(run, expect=["order"]) == ["unnecessary_call"]
+
+
+def test_tools_that_the_provider_runs_are_choices_too():
+    def served(name):
+        block = {"type": "server_tool_use", "id": "srvtoolu_1", "name": name, "input": {}}
+        return Conversation(ASK).turn(block, {"type": "text", "text": "There."}).finish(None)
+
+    assert problems(served("web_search"), forbid=["web_search"]) == ["wrong_tool"]
+    assert problems(served("web_search"), expect=[]) == ["unnecessary_call"]
+    assert problems(served("web_search"), expect=["web_search"]) == []
+    assert problems(served("tool_search_tool_bm25"), expect=[]) == []
+
+
+def test_a_forbidden_tool_is_forbidden_to_sub_agents_too(db):
+    runs = [run_of("order"), run_of("policy", ask="Check."), run_of("refund", ask="Pay.")]
+    runs[0].name, runs[1].parent, runs[2].parent = "chief", runs[0].id, runs[1].id
+    save(db, *runs)
+    for chosen in (runs, "chief", None):
+        (score,) = evaluate([Case(request=ASK, expect=["order"], forbid=["refund"])], chosen).scores
+        assert [(problem.kind, problem.run_id) for problem in score.problems] == [("wrong_tool", runs[2].id)]
 
 
 def test_stopping_at_the_call_is_a_choice_and_a_cut_off_answer_is_not():

@@ -35,6 +35,8 @@ class Case(BaseModel):
     def _complete(self) -> Self:
         if not self.request.strip() or "\0" in self.request:
             raise ValueError("`request` must be some text")
+        if "\0" in self.name:
+            raise ValueError("`name` must be text")
         if self.expect is None and not self.forbid:
             raise ValueError("give `expect` or `forbid` (`expect = []` means that no tool should be called)")
         if both := sorted({*(self.expect or ()), *self.allow} & set(self.forbid)):

@@ -40,7 +40,13 @@ def _select(database: Database, selector: str | None) -> Iterator[Run]:
     if not rows:
         wanted = "There are no runs" if selector is None else f"{selector!r} is no file, and no run's name or tag"
         raise TracerError(f"{wanted} in {database.path}. See `tracer ls`.")
-    yield from (store.load(row["id"]) for row in rows)
+    ids = [row["id"] for row in rows]
+    known = set(ids)
+    for run_id in ids:  # grows as it goes: a sub-agent has a name and tags of its own
+        yield store.load(run_id)
+        children = [] if selector is None else store.runs(RunFilter(parent=run_id), descending=False)
+        ids += (new := [child["id"] for child in children if child["id"] not in known])
+        known.update(new)
 
 
 def _evaluate(cases: list[Case], runs: Iterable[Run], label: str) -> Evaluation:
@@ -49,9 +55,11 @@ def _evaluate(cases: list[Case], runs: Iterable[Run], label: str) -> Evaluation:
     for case in cases:
         by_request.setdefault(words(case.request), []).append(case)
     tries: dict[tuple[str, str], list[Run]] = {}
+    children: dict[str, list[Run]] = {}
     unmatched = 0
     for run in runs:
         if run.parent is not None:
+            children.setdefault(run.parent, []).append(run)
             continue
         tagged = by_name.get(run.tags.get(CASE_TAG, ""))
         matches = [tagged] if tagged else next((by_request[text] for text in _openings(run) if text in by_request), [])
@@ -59,8 +67,14 @@ def _evaluate(cases: list[Case], runs: Iterable[Run], label: str) -> Evaluation:
         for case in matches:
             tries.setdefault((case.name, run.tags.get(TRY_TAG, run.id)), []).append(run)
     # Each try is let go once it is scored, with the steps that scoring read.
-    scores = [score(by_name[key[0]], tries.pop(key)) for key in list(tries)]
+    scores = [score(by_name[key[0]], _with_descendants(tries.pop(key), children)) for key in list(tries)]
     return Evaluation(label, cases, scores, unmatched)
+
+
+def _with_descendants(runs: list[Run], children: dict[str, list[Run]]) -> list[Run]:
+    for run in runs:  # grows as it goes
+        runs += children.get(run.id, ())
+    return runs
 
 
 def _openings(run: Run) -> list[str]:

@@ -74,7 +74,7 @@ class _Program:
             recorder.close()
         for problem in recorder.problems.values():
             raise TracerError(f"The case {case.name!r} cannot be scored: {problem}")
-        runs = [run for run in map(store.load, recorder.run_ids) if run.parent is None]
+        runs = list(map(store.load, recorder.run_ids))
         result = score(case, runs)
         if failure or not runs:
             silent = "; ".join(["the program made no request through the proxy", *kept.values()])

@@ -4,15 +4,16 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tracer.evaluate.cases import Case
-from tracer.model import Call, Run
+from tracer.model import Call, Run, Turn
 from tracer.rules import Settings, check
 from tracer.text import one_line
 
 Kind = Literal["wrong_tool", "missed_tool", "unnecessary_call", "invalid_arguments", "no_recovery", "no_answer"]
 
+_PROVIDERS_CALLS = ("server_tool_use", "mcp_tool_use")
 _ARGUMENTS_ONLY = Settings(select=("invalid-arguments",))
 
 
@@ -45,13 +46,25 @@ class Score:
         return sum(problem.kind == kind for problem in self.problems)
 
 
-def score(case: Case, runs: Sequence[Run]) -> Score:
+class _Use(NamedTuple):
+    name: str
+    turn: int
+    step: int
+    call: Call | None
+    """`None` for a tool that the provider ran itself."""
+
+
+def score(case: Case, family: Sequence[Run]) -> Score:
+    """Sub-agents may choose their own tools, apart from the forbidden ones."""
+    ids = {run.id for run in family}
+    runs = [run for run in family if run.parent not in ids]
     result = Score(case.name, [run.id for run in runs])
     missing = dict.fromkeys(case.expect or ())
     for run in runs:
-        result.calls += [call.name for call in run.calls]
-        result.unchecked += sum(call.tool is None or call.tool.input_schema is None for call in run.calls)
-        result.problems += _choices(case, run, missing)
+        uses = list(_uses(run))
+        result.calls += [use.name for use in uses]
+        result.unchecked += sum(not (call and call.tool and call.tool.input_schema is not None) for *_, call in uses)
+        result.problems += _choices(case, run, uses, missing)
         result.problems += [
             Problem("invalid_arguments", one_line(finding.message, 200), run.id, finding.step)
             for finding in check(run, _ARGUMENTS_ONLY)
@@ -65,34 +78,52 @@ def score(case: Case, runs: Sequence[Run]) -> Score:
         # Stopping at the first call is a fair way to test a choice of tool. Making no choice is not.
         if run.status == "failed" or (run.status != "complete" and not run.calls):
             result.problems.append(Problem("no_answer", f"the run is {run.status}", run.id))
+    result.problems += [
+        Problem("wrong_tool", f"a sub-agent called {one_line(use.name, 64)}, which is forbidden", run.id, use.step)
+        for run in family
+        if case.forbid and run.parent in ids
+        for use in _uses(run)
+        if use.name in case.forbid
+    ]
     first = runs[0].id if runs else None
     result.problems += [Problem("missed_tool", one_line(f"never called {name}"), first) for name in missing]
     return result
 
 
-def _choices(case: Case, run: Run, missing: dict[str, None]) -> Iterator[Problem]:
+def _uses(run: Run) -> Iterator[_Use]:
+    """The provider's search among the tools is a way of choosing, and no choice."""
+    for step in run.steps:
+        if isinstance(step, Call) and not step.context:
+            yield _Use(step.name, step.turn, step.index, step)
+        elif isinstance(step, Turn) and not step.context:
+            names = [str(block.get("name")) for block in step.content if block.get("type") in _PROVIDERS_CALLS]
+            yield from (_Use(name, step.turn, step.index, None) for name in names if not name.startswith("tool_search"))
+
+
+def _choices(case: Case, run: Run, uses: list[_Use], missing: dict[str, None]) -> Iterator[Problem]:
     """A stray call is the wrong tool while an expected one is still owed, and unnecessary after that.
 
     Strikes the tools that were called off `missing`.
     """
     wanted = {*(case.expect or ()), *case.allow}
     known: dict[str, str] = {}
-    for _, group in groupby(run.calls, key=lambda call: call.turn):
-        calls = list(group)
-        for call in calls:
-            missing.pop(call.name, None)
-        for call in calls:
-            name, repeated = one_line(call.name, 64), _repeats(call, known)
-            if call.name in case.forbid:
-                yield Problem("wrong_tool", f"called {name}, which is forbidden", run.id, call.index)
+    for _, group in groupby(uses, key=lambda use: use.turn):
+        together = list(group)
+        for use in together:
+            missing.pop(use.name, None)
+        for use in together:
+            name, repeated = one_line(use.name, 64), use.call is not None and _repeats(use.call, known)
+            if use.name in case.forbid:
+                yield Problem("wrong_tool", f"called {name}, which is forbidden", run.id, use.step)
             elif case.expect is None:
                 continue
-            elif call.name not in wanted and missing:
-                yield Problem("wrong_tool", f"called {name} instead of {next(iter(missing))}", run.id, call.index)
-            elif call.name not in wanted:
-                yield Problem("unnecessary_call", f"called {name} without need", run.id, call.index)
+            elif use.name not in wanted and missing:
+                owed = one_line(next(iter(missing)), 64)
+                yield Problem("wrong_tool", f"called {name} instead of {owed}", run.id, use.step)
+            elif use.name not in wanted:
+                yield Problem("unnecessary_call", f"called {name} without need", run.id, use.step)
             elif repeated:
-                yield Problem("unnecessary_call", f"called {name} again for the same result", run.id, call.index)
+                yield Problem("unnecessary_call", f"called {name} again for the same result", run.id, use.step)
 
 
 def _repeats(call: Call, known: dict[str, str]) -> bool:
