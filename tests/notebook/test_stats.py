@@ -30,9 +30,10 @@ def test_stats_equal_sums_over_the_runs_themselves(db):
     runs = [synthetic_run(60, seed) for seed in range(3)]
     save(db, *runs)
     stats = json.loads(cli("stats", "--json").stdout)
-    assert (stats["runs"], stats["turns"][0]["runs"], stats["calls"]) == (3, 3, 180)
+    assert (stats["runs"], stats["by_turn"][0]["runs"], stats["calls"]) == (3, 3, 180)
+    assert stats["turns"] == sum(run.turn_count for run in runs)
     assert stats["cost_usd"] == pytest.approx(sum(run.usage.cost_usd for run in runs))
-    assert stats["turns"][1]["cost_usd"] == pytest.approx(sum(run.turns[1].usage.cost_usd for run in runs) / 3)
+    assert stats["by_turn"][1]["cost_usd"] == pytest.approx(sum(run.turns[1].usage.cost_usd for run in runs) / 3)
     worst = stats["tools"][0]
     calls = [call for run in runs for call in run.calls if call.name == worst["name"]]
     waits = sorted(1000 * (call.result.at - call.at) for call in calls)

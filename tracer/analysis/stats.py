@@ -148,7 +148,8 @@ class Stats:
         return [Span(tool, at, took, bool(failed), bool(timed)) for tool, at, took, failed, timed in self._query(query)]
 
     def as_json(self) -> dict[str, Any]:
-        lists = {name: list(map(asdict, getattr(self, name))) for name in ("tools", "rules", "rule_days", "turns")}
+        lists = {name: list(map(asdict, getattr(self, name))) for name in ("tools", "rules", "rule_days")}
+        lists["by_turn"] = list(map(asdict, self.turns))  # `turns` is their number
         models = {model: asdict(totals) for model, totals in self.models.items()}
         return {**asdict(self.totals), "statuses": self.statuses, "models": models, **lists}
 
