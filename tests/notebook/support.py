@@ -32,6 +32,17 @@ def hostile_run():
     return run
 
 
+def family():
+    """A run whose call at step 3 started a sub-agent, whose own call at step 3 started another."""
+    runs = [
+        Conversation(f"Ask the {name}.").call("delegate", {"to": name}, "Done.").finish()
+        for name in ("chief", "scout", "runner")
+    ]
+    for parent, child, name in zip(runs, runs[1:], ("scout", MARKUP[2]), strict=False):
+        child.name, child.parent, child.parent_call = name, parent.id, parent.calls[0].id
+    return runs
+
+
 def save(path, *runs):
     store = Store(path)
     store.write(pack(run, Settings.find().key) for run in runs)
@@ -71,6 +82,21 @@ class Driver:
         expect(self.detail.locator(".tr-hit")).to_have_text("ORD-48231")
         expect(self.detail.locator(".tr-hit")).to_be_in_viewport()
         self.press("d", to=8)
+
+    def go_into_sub_agents_and_out(self):
+        name = self.root.locator(".tr-name")
+        self.press("t", to=3)
+        expect(self.root.locator('.tr-row[data-step="3"]')).to_contain_text("↳ sub-agent")
+        self.press("Enter")
+        expect(self.detail).to_contain_text("Ask the scout.")
+        self.root.locator(".tr-children button").click()
+        expect(name).to_have_text(MARKUP[2])
+        expect(self.detail).to_contain_text("Ask the runner.")
+        self.press("Escape")
+        expect(name).to_have_text("scout")
+        self.root.locator(".tr-outward").click()
+        self.is_at(3)
+        self.press("j", to=4)
 
     def see_markup_as_text(self, length):
         self.press("g", "j", to=1)

@@ -1,14 +1,17 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import traitlets
+from IPython.core.formatters import DisplayFormatter
 
 import tracer
 from benchmarks.synthetic import synthetic_database
 from tests.notebook.support import INVENTED_ID
 from tracer.analysis.detail_text import Writer
-from tracer.notebook.displays import list_html
+from tracer.model import Steps
+from tracer.notebook.displays import register
 from tracer.notebook.shapes import section_json
 from tracer.store.lazy import RunReader
 
@@ -66,9 +69,17 @@ def test_marks_count_as_javascript_does():
     assert section["text"].encode("utf-16-le")[2 * start : 2 * end].decode("utf-16-le") == "here"
 
 
-def test_other_lists_keep_their_own_display():
-    class Fancy(list):
-        def _repr_html_(self):
-            return "<b>fancy</b>"
+def test_ipython_shows_our_lists_as_tables_and_is_told_nothing_about_others():
+    shell = SimpleNamespace(display_formatter=DisplayFormatter())
+    register(shell)
+    assert list not in shell.display_formatter.formatters["text/html"]
+    run = tracer.load(INVENTED_ID)
+    for items, word in [(run.findings, "invented-id"), (run.calls, "issue_refund"), (run.decisions, "None")]:
+        assert word in shell.display_formatter.format(items)[0]["text/html"]
+    assert run.calls is run.calls
+    assert run.model_copy(update={"steps": Steps()}).calls == []
 
-    assert [list_html(items) for items in ([], [1], Fancy([1]))] == [None, None, "<b>fancy</b>"]
+
+def test_the_stepper_opens_where_a_guardrail_stepped_in():
+    run = tracer.load(INVENTED_ID.with_name("refund-denied.trace.jsonl"))
+    assert run.stepper.selected.verdict == "deny"

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.synthetic import synthetic_database
-from tests.notebook.support import INVENTED_ID, Driver, hostile_run, save
+from tests.notebook.support import INVENTED_ID, Driver, family, hostile_run, save
 from tests.support import Conversation
 
 SETTINGS = {
@@ -121,6 +121,16 @@ def test_python_reads_and_sets_the_selected_step(lab):
     expect(lab.run("print(run.stepper.step, run.stepper.selected.name)")).to_contain_text("3 lookup_customer")
     lab.run("run.stepper.step = -1")
     stepper.is_at(10)
+
+
+def test_it_goes_into_sub_agents_and_python_brings_it_out(lab):
+    save(lab.db, *(runs := family()))
+    stepper = lab.show(f"run = tracer.load({runs[0].id!r})\nrun")
+    stepper.go_into_sub_agents_and_out()
+    stepper.press("k", "Enter")
+    expect(stepper.detail).to_contain_text("Ask the scout.")
+    lab.run("run.stepper.step = 1")
+    expect(stepper.detail).to_contain_text("Ask the chief.")
 
 
 def test_markup_in_a_trace_stays_text(lab):

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 import tracer
 from benchmarks.synthetic import synthetic_run
-from tests.notebook.support import INVENTED_ID, MARKUP, Driver, hostile_run
+from tests.notebook.support import INVENTED_ID, MARKUP, Driver, family, hostile_run, save
 from tests.support import Conversation, cli
 from tracer.model import Decision, Run
 from tracer.notebook.page import page
@@ -36,6 +36,12 @@ def show(chromium, tmp_path):
 def test_the_exported_page_leads_from_a_finding_to_its_source(show):
     assert cli("export", INVENTED_ID, "--format", "html", "-o", show.path).returncode == 0
     show().explain_the_invented_id()
+
+
+def test_the_exported_page_goes_into_sub_agents(show, db):
+    save(db, *(runs := family()))
+    assert cli("export", runs[0].id, "-o", show.path).returncode == 0
+    show().go_into_sub_agents_and_out()
 
 
 def test_markup_in_a_trace_stays_text(show):

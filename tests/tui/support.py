@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import json
 
+from textual.events import Key
+from textual.keys import _character_to_key
 from tracer_tui.app import TracerApp
 from tracer_tui.library import Library
 from tracer_tui.widgets.pane import Canvas
@@ -128,11 +130,12 @@ def app_for(path, run=None):
 
 
 async def settle(pilot):
-    await pilot.pause(0)
-    while running := [worker for worker in pilot.app.workers if not worker.is_finished]:
-        await asyncio.gather(*(worker.wait() for worker in running), return_exceptions=True)
+    """Until no message or worker is left. Unlike the pilot's own waits, this never goes by the clock."""
+    for _ in range(3):  # a message can open a screen, whose mounting can ask for a layout
         await pilot.pause(0)
-    await pilot.pause()
+        while running := [worker for worker in pilot.app.workers if not worker.is_finished]:
+            await asyncio.gather(*(worker.wait() for worker in running), return_exceptions=True)
+            await pilot.pause(0)
 
 
 class User:
@@ -163,7 +166,13 @@ class User:
         return [piece.text for line in lines for piece in line if ink in piece.ink.split() and piece.text]
 
     async def press(self, keys):
-        await self.pilot.press(*keys.split())
+        for key in keys.split():
+            await self.burst(key)
+
+    async def burst(self, keys):
+        """All at once, as over a slow connection."""
+        for key in keys.split():
+            self.app.post_message(Key(_character_to_key(key), key) if len(key) == 1 else Key(key, None))
         await settle(self.pilot)
 
     async def answer(self, key, text):

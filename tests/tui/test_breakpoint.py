@@ -92,3 +92,12 @@ async def test_keys_meant_for_something_else_release_nothing(shop, desk):
         assert "cannot be edited" in user.sees
         assert not second.done()
         second.cancel()
+
+
+async def test_an_edit_typed_in_one_burst_is_whole_before_the_call_runs(shop, desk):
+    async with user_of(shop) as user:
+        held = await hold(desk, user)
+        user.app.secrets[user.app.held[0].proxy] = desk.secret
+        await user.press("e")
+        await user.burst("down end backspace backspace 5 left 1 ctrl+s")
+        assert (await held).arguments == {"amount": 415}

@@ -177,6 +177,16 @@ async def test_into_a_sub_agent_and_out(db):
         assert user.screen.rows.count == 2
 
 
+async def test_a_fault_in_a_sub_agent_shows_from_its_parent(db):
+    child = Script("scout", parent="id-main", parent_call="call_2").turn("Found ORD-1.")
+    save(db, looked_up("main").turn("Done.").run(), child.run(finding("invented-id", "error", 2, 1, "Made up.")))
+    async with user_of(db, "main") as user:
+        assert "findings in 1 sub-agent" in user.sees
+        assert "↳ sub-agent ● invented-id" in user.sees
+        await user.press("]")
+        assert (user.screen.run.name, user.step) == ("scout", 2)
+
+
 async def test_following_a_live_run_and_keeping_the_cursor(db):
     script = looked_up("live")
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support import cli
 from tests.tui.support import Script, save
+from tracer.errors import TracerError
 from tracer.store import Store, search
 
 
@@ -43,7 +44,13 @@ def test_other_scripts_and_escaped_lines(shop, store):
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.text(st.sampled_from(list('"*():^-{}+ \\\x00\ud83dlé'))) | st.sampled_from(["OR", "NOT x"]))
 def test_no_query_is_syntax(store, query):
-    assert all(hit.run in ("good", "bad") for hit in search.search(store, query))
+    assert all(hit.run in ("good", "bad") for hit in search.search(store, f"{query} l{query}"))
+
+
+def test_a_query_that_the_index_cannot_hold_is_not_answered_with_nothing(store):
+    with pytest.raises(TracerError, match="letters and digits"):
+        search.search(store, "😀 ->")
+    assert len(search.search(store, "lamp", 10**30)) == 5
 
 
 def test_the_index_is_built_only_by_a_search_and_in_pieces(shop, store, monkeypatch):

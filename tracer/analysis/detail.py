@@ -1,11 +1,12 @@
 """All that there is to say about one step, as sections that any view can draw."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, cast
 
 from tracer.analysis.detail_arguments import argument_sections, tool_section
+from tracer.analysis.detail_run import outcome
 from tracer.analysis.detail_sources import origin_sections
 from tracer.analysis.detail_text import (
     Mark,
@@ -17,30 +18,41 @@ from tracer.analysis.detail_text import (
     readable,
     text_section,
 )
-from tracer.analysis.timeline import first_intervention
+from tracer.analysis.timeline import Fold, attempts_section
 from tracer.model import Attempt, Call, Decision, Exchanged, Finding, Message, Notice, Result, Run, Setup, Step, Turn
 from tracer.text import dollars, duration, number, plural
 
 if TYPE_CHECKING:
     from tracer.analysis.provenance import Origin
 
-__all__ = ["Mark", "Section", "detail", "finding_section", "heading", "overview", "raw", "value_of"]
-
-_FAULTS_IN_OVERVIEW = 5
+__all__ = ["Mark", "Section", "detail", "finding_section", "heading", "raw", "value_of"]
 
 
 def detail(
-    run: Run, step: Step | int, *, findings: Iterable[Finding] | None = None, origins: Sequence["Origin"] = ()
+    run: Run,
+    step: Step | int,
+    *,
+    findings: Sequence[Finding] | None = None,
+    origins: Sequence["Origin"] = (),
+    fold: Fold | None = None,
+    child: Run | None = None,
 ) -> list[Section]:
-    """The step's findings, then its content, then its figures. `origins` marks each ID with its source."""
+    """The step's faults, then its content, then its figures and notes.
+
+    `origins` marks each ID with its source. `fold` is the loop that the step lies in, `child` the sub-agent it started.
+    """
     step = run.steps[step] if isinstance(step, int) else step
     if findings is None:
         findings = [finding for finding in run.findings if finding.step == step.index]
-    ordered = sorted(findings, key=lambda finding: not finding.is_fault)
+    between = [Section("Sub-agent", f"{child.name}\n{outcome(child)}\nEnter goes into it.")] if child else []
+    if fold and fold.finding.step == step.index:
+        between.append(attempts_section(run, fold))  # in place of the finding's evidence
+        findings = [each.model_copy(update={"evidence": []}) if each is fold.finding else each for each in findings]
     return [
-        *(finding_section(finding) for finding in ordered if finding.is_fault),
+        *(finding_section(finding) for finding in findings if finding.is_fault),
+        *between,
         *_sections(step, origins, run.status == "running"),
-        *(finding_section(finding) for finding in ordered if not finding.is_fault),
+        *(finding_section(finding) for finding in findings if not finding.is_fault),
     ]
 
 
@@ -66,31 +78,6 @@ def finding_section(finding: Finding) -> Section:
         writer.add(evidence.text, "quiet")
     state = "dismissed" if finding.dismissed else finding.severity
     return writer.section(f"{finding.rule} · {state}", finding.severity if finding.is_fault else "note")
-
-
-def overview(run: Run) -> Iterator[Section]:
-    """Enough to tell a run from the others: what went wrong, what it was asked, and how it ended."""
-    faults = [finding for finding in run.findings if finding.is_fault]
-    for finding in faults[:_FAULTS_IN_OVERVIEW]:
-        yield Section(f"{finding.rule} · turn {finding.turn}", finding.message, tone=finding.severity)
-    if len(faults) > _FAULTS_IN_OVERVIEW:
-        yield Section("", f"and {plural(len(faults) - _FAULTS_IN_OVERVIEW, 'more finding')}")
-    if row := first_intervention(run):
-        tone = "error" if row.label == "deny" else "warning"
-        yield Section(f"{row.label} · turn {row.turn}", row.summary, tone=tone)
-    first = run.steps.seek(0, kinds=("message",)) or 0
-    asked = next((row.summary for row in run.steps.rows(first, first + 5) if row.label == "user"), None)
-    last = run.steps.seek(len(run.steps) - 1, -1, kinds=("turn", "attempt", "notice"))
-    pairs = {
-        "asked": asked,
-        "latest" if run.status == "running" else "ended": None
-        if last is None
-        else run.steps.rows(last, last + 1)[0].summary,
-        "model": run.model or "unknown",
-        "tags": ", ".join(f"{key}={value}" for key, value in run.tags.items()) or None,
-        "id": run.id,
-    }
-    yield facts("", pairs)
 
 
 def raw(run: Run, step: Step) -> list[Section]:

@@ -25,7 +25,6 @@ LEGEND = {
 _GLYPHS = {"setup": "≡", "message": "»", "attempt": "✗", "turn": "◆", "call": "→", "result": "←", "notice": "!"}
 _VERDICT_GLYPHS = {"allow": "✓", "deny": "⊘", "ask": "?", "modify": "±"}
 _ATTEMPTS_SHOWN = 50
-_DECISIONS_READ = 200
 _STEPS_IN_AN_ATTEMPT = 5
 
 
@@ -49,17 +48,12 @@ def depth(row: Row) -> int:
     return int(row.kind in ("call", "result", "decision"))
 
 
-def first_intervention(run: Run) -> Row | None:
-    """The first decision that did not just allow a call, among the first few hundred."""
-    start = 0
-    for _ in range(_DECISIONS_READ):
-        if (step := run.steps.seek(start, kinds=("decision",))) is None:
-            break
-        start = step + 1
-        for row in run.steps.rows(step, step + 1):
-            if row.label != "allow":
-                return row
-    return None
+def by_step(findings: Iterable[Finding]) -> dict[int, list[Finding]]:
+    """Each step's findings, the worst first."""
+    found: dict[int, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda each: (not each.is_fault, each.severity)):
+        found.setdefault(finding.step, []).append(finding)
+    return found
 
 
 class Fold(NamedTuple):

@@ -1,13 +1,15 @@
 """A run as users get it: the model, plus conveniences that stand on the layers above it."""
 
 import sys
+from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pydantic import PrivateAttr
 
 from tracer import model
 from tracer.api.assertions import Assertions
+from tracer.model.run import S
 from tracer.store import RunFilter, Store
 
 if TYPE_CHECKING:
@@ -15,21 +17,44 @@ if TYPE_CHECKING:
 
     from tracer.analysis.diff import Diff
     from tracer.analysis.ledger import Ledger
+    from tracer.notebook.inspector import Inspector
     from tracer.notebook.plots import Plots
     from tracer.notebook.summary import Summary
     from tracer.notebook.widget import Stepper
 
 
+T = TypeVar("T")
+
+
+class Listed(list[T]):
+    """A list of findings or of steps, which a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        from tracer.notebook.displays import list_html
+
+        return list_html(self)
+
+
 class Run(Assertions, model.Run):
     _store: Store | None = PrivateAttr(None)
+    _file: Sequence[model.Run] = PrivateAttr(())
+    _listed: dict[type, tuple[list[Any], Listed[Any]]] = PrivateAttr(default_factory=dict)
     _stepper: Any = PrivateAttr(None)
 
     @classmethod
-    def of(cls, run: model.Run, store: Store | None = None) -> Self:
-        """`store` is the database that the run was loaded from, if any."""
-        made = cls.model_construct(**vars(run))
-        made._store = store
+    def of(cls, run: model.Run, store: Store | None = None, *, file: Sequence[model.Run] = ()) -> Self:
+        """Its sub-agents are in the `store` that it was loaded from, or among the runs of its `file`."""
+        made = cls.model_construct(**{**vars(run), "findings": Listed(run.findings)})
+        made._store, made._file = store, file
         return made
+
+    def of_type(self, step_type: type[S]) -> list[S]:
+        """Copied only when it has changed, so that `run.calls[i]` in a loop stays cheap."""
+        steps = super().of_type(step_type)
+        source, listed = self._listed.get(step_type, (None, Listed[S]()))
+        if source is not steps or len(listed) != len(steps):
+            self._listed[step_type] = steps, (listed := Listed(steps))
+        return listed
 
     @property
     def stepper(self) -> "Stepper":
@@ -40,8 +65,7 @@ class Run(Assertions, model.Run):
             require("anywidget", "The stepper")
             from tracer.notebook.widget import Stepper
 
-            store = self._store
-            self._stepper = Stepper(self, None if store is None else lambda: store.load(self.id))
+            self._stepper = Stepper(self._inspector())
         stepper: Stepper = self._stepper
         return stepper
 
@@ -84,6 +108,20 @@ class Run(Assertions, model.Run):
 
         advice = f"For the interactive stepper, install the notebook extra: {install_command()}"
         return {"text/html": f"{run_html(self)}<p>{escape(advice)}</p>", "text/plain": f"{run_text(self)}\n{advice}"}
+
+    def _inspector(self) -> "Inspector":
+        from tracer.api.database import Database
+        from tracer.notebook.inspector import Inspector, among
+
+        if (store := self._store) is None:
+            return Inspector(self, among(self._file))
+        database = Database(store.path)
+
+        def children_of(run: model.Run) -> list[Run]:
+            listed = store.runs(RunFilter(parent=run.id, side=False), descending=False)
+            return [database.load(child["id"]) for child in listed]
+
+        return Inspector(self, children_of, store.load)
 
     def _stored(self) -> Store:
         """A run that came from a file goes into a database in memory, so that the same SQL serves it."""

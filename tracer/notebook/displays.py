@@ -1,10 +1,11 @@
 """Static HTML for runs, steps, findings, diffs and ledgers, and teaching IPython to use it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
 from tracer.analysis.detail import Section, detail, finding_section, heading
+from tracer.analysis.detail_run import opening_step
 from tracer.analysis.diff import MARKS, Diff
 from tracer.analysis.ledger import Ledger, ledger_text
 from tracer.analysis.timeline import SEVERITY_GLYPHS, STATUS_GLYPHS, glyph, label
@@ -25,8 +26,7 @@ def run_text(run: Run) -> str:
 def run_html(run: Run) -> str:
     """The findings, and the steps around the first fault. Its cost does not depend on the run's length."""
     findings = [finding for finding in run.findings if not finding.dismissed]
-    fault = next((finding.step for finding in findings if finding.is_fault), 0)
-    start = max(0, min(fault - _MOST_ROWS // 2, len(run.steps) - _MOST_ROWS))
+    start = max(0, min(opening_step(run) - _MOST_ROWS // 2, len(run.steps) - _MOST_ROWS))
     rows = run.steps.rows(start, start + _MOST_ROWS)
     flags = {each.step: _flagged(each) for each in findings if each.is_fault and 0 <= each.step - start < _MOST_ROWS}
     title = "Steps" if len(rows) == len(run.steps) else f"Steps {start} to {rows[-1].step} of {len(run.steps):,}"
@@ -53,7 +53,7 @@ def diff_html(diff: Diff) -> str:
     start = max(0, min((diff.first or 0) - 5, len(diff.rows) - _MOST_ROWS))
     shown = diff.rows[start : start + _MOST_ROWS]
     rows = [
-        [MARKS[pair.state], *(": ".join(_cells(Row.of(step), 60)[1:]) if step else "" for step in pair[:2])]
+        [MARKS[pair.state], *(": ".join(_cells(Row.of(step), 60)[1:]) if step else "" for step in (pair.a, pair.b))]
         for pair in shown
     ]
     title = "Steps" if len(shown) == len(diff.rows) else f"{len(shown)} of {len(diff.rows):,} rows"
@@ -65,19 +65,15 @@ def diff_html(diff: Diff) -> str:
     )
 
 
-def list_html(items: Sequence[Any]) -> str | None:
-    """For a list of findings or of steps, however the user filtered it. Other lists are left to IPython."""
-    if items and all(isinstance(item, Finding) for item in items):
-        return framed(table_html(_findings(items, _MOST_ROWS)))
-    if items and all(isinstance(item, Step) for item in items):
-        title = f"The first {_MOST_ROWS} of {len(items):,}" if len(items) > _MOST_ROWS else ""
-        if all(isinstance(item, Call) for item in items):
-            rows = [[*_cells(Row.of(call), 70), _outcome(call)] for call in items[:_MOST_ROWS]]
-            return framed(table_html(Table(title, ["step", "tool", "arguments", "result"], rows)))
-        return framed(table_html(Table(title, ["step", "what", ""], [_cells(Row.of(s)) for s in items[:_MOST_ROWS]])))
-    # A formatter for `list` also gets its subclasses, which may have a display of their own.
-    own: Callable[[], str] | None = getattr(items, "_repr_html_", None)
-    return own() if own else None
+def list_html(items: Sequence[Any]) -> str:
+    """For findings, or steps of one kind."""
+    if not items or isinstance(items[0], Finding):
+        return framed(table_html(_findings(items, _MOST_ROWS)) or caption("None"))
+    title = f"The first {_MOST_ROWS} of {len(items):,}" if len(items) > _MOST_ROWS else ""
+    if isinstance(items[0], Call):
+        rows = [[*_cells(Row.of(call), 70), _outcome(call)] for call in items[:_MOST_ROWS]]
+        return framed(table_html(Table(title, ["step", "tool", "arguments", "result"], rows)))
+    return framed(table_html(Table(title, ["step", "what", ""], [_cells(Row.of(step)) for step in items[:_MOST_ROWS]])))
 
 
 def register(shell: Any) -> None:
@@ -87,8 +83,6 @@ def register(shell: Any) -> None:
     html.for_type(Step, step_html)
     html.for_type(Diff, diff_html)
     html.for_type(Ledger, lambda ledger: framed(_pre(escape(ledger_text(ledger)), "pre")))
-    if list not in html:
-        html.for_type(list, list_html)
     text.for_type(Diff, lambda diff, printer, _: printer.text(diff.departure))
     text.for_type(Ledger, lambda ledger, printer, _: printer.text(ledger_text(ledger)))
     if hasattr(shell, "kernel"):

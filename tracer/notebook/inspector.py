@@ -1,17 +1,18 @@
 """The answers to the stepper's questions about a run. Opening one reads no more than its first screen."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, reduce
 from typing import Any
 
 from tracer.analysis.detail import detail, heading, value_of
+from tracer.analysis.detail_run import opening_step
 from tracer.analysis.detail_sources import leads
 from tracer.analysis.ledger import ledger
 from tracer.analysis.provenance import Provenance
-from tracer.analysis.timeline import STATUS_GLYPHS, Outline, attempts_section, folds
+from tracer.analysis.timeline import STATUS_GLYPHS, Outline, by_step, folds
 from tracer.errors import TracerError
-from tracer.model import Call, Finding, Json, Row, Run, Turn
-from tracer.notebook.shapes import chart_json, facts_of, finding_json, row_json, section_json
+from tracer.model import Call, Json, Row, Run, Step, Turn
+from tracer.notebook.shapes import chart_json, child_json, facts_of, finding_json, row_json, section_json
 from tracer.store.search import find
 from tracer.text import one_line, printable
 
@@ -21,7 +22,7 @@ LONG_RUN = 5000
 _MOST_FINDINGS = 50
 _STRIDE = 200
 """How many steps one answer may read to trace values, so that the next question never waits long."""
-_QUESTIONS = ("rows", "detail", "trace", "steps", "search", "chart", "value", "news")
+_QUESTIONS = ("overview", "rows", "detail", "trace", "steps", "search", "chart", "value", "news")
 _STATUS_TONES = {"running": "source", "complete": "good", "incomplete": "warning", "failed": "error"}
 LISTS: dict[str, Callable[[Row], bool]] = {
     "turns": lambda row: row.kind == "turn",
@@ -32,26 +33,31 @@ LISTS: dict[str, Callable[[Row], bool]] = {
 
 
 class Inspector:
-    def __init__(self, run: Run, reload: Callable[[], Run] | None = None) -> None:
-        """`reload` gives the run as it stands now, if it can still grow."""
-        self._reload = reload
+    def __init__(
+        self, run: Run, children_of: Callable[[Run], Sequence[Run]], load: Callable[[str], Run] | None = None
+    ) -> None:
+        """`load` gives a run as it stands now, if runs can still grow."""
+        self._children_of, self._load = children_of, load
         self._traced = 0
         self._lists: dict[str, list[int]] = {}
+        self._inner: dict[str, Inspector] = {}
         self._take(run)
 
-    def answer(self, question: str, *values: Any) -> Any:
+    def answer(self, path: Sequence[int], question: str, *values: Any) -> Any:
+        """`path` leads down to a sub-agent, by its place among its parent's."""
         if question not in _QUESTIONS:
             raise TracerError(f"The stepper cannot ask for {question!r}.")
-        return getattr(self, question)(*values)
+        return getattr(reduce(Inspector.child, path, self), question)(*values)
 
-    @property
-    def first_step(self) -> int:
-        """Where it went wrong, or else where it began."""
-        fault = next((finding.step for finding in self.run.findings if finding.is_fault), None)
-        return fault if fault is not None else self.run.steps.seek(0, kinds=("message", "turn")) or 0
+    def child(self, place: int) -> "Inspector":
+        run = self.children[place]
+        if run.id not in self._inner:
+            self._inner[run.id] = Inspector(run, self._children_of, self._load)
+        return self._inner[run.id]
 
-    def overview(self, around: int = 0) -> Json:
-        run, page = self.run, around // PAGE_SIZE
+    def overview(self, around: int | None = None) -> Json:
+        run, opening = self.run, opening_step(self.run)
+        page = (opening if around is None else around) // PAGE_SIZE
         listed = sorted(self._findings, key=lambda finding: not finding.is_fault)[:_MOST_FINDINGS]
         return {
             "name": one_line(run.name),
@@ -59,8 +65,10 @@ class Inspector:
             "tone": _STATUS_TONES[run.status],
             "facts": facts_of(run),
             "length": len(run.steps),
+            "opening": opening,
+            "children": list(map(child_json, self.children)),
             "is_long": len(run.steps) > LONG_RUN,
-            "can_follow": self._reload is not None,
+            "can_follow": self._load is not None,
             "version": self._version,
             "findings": list(map(finding_json, listed)),
             "more_findings": len(self._findings) - len(listed),
@@ -70,7 +78,14 @@ class Inspector:
 
     def rows(self, page: int) -> list[Json]:
         return [
-            row_json(row, self._by_step.get(row.step, ()), self._outline.fold(row.step) is not None)
+            row_json(
+                row,
+                self._by_step.get(row.step, ()),
+                in_loop=self._outline.fold(row.step) is not None,
+                delegates=row.kind == "call"
+                and bool(self._calls)
+                and self._started(self.run.steps[row.step]) is not None,
+            )
             for row in self.run.steps.rows(page * PAGE_SIZE, (page + 1) * PAGE_SIZE)
         ]
 
@@ -81,9 +96,11 @@ class Inspector:
         traced = not has_values or (trace and index < self._traced + _STRIDE and self.trace(index))
         origins = self._provenance.origins(step) if has_values and traced else []
         findings = self._by_step.get(index, ())
-        sections = detail(self.run, step, findings=findings, origins=origins)
-        if (fold := self._outline.fold(index)) and index == fold.finding.step:
-            sections.insert(1, attempts_section(self.run, fold))
+        place = self._started(step)
+        child = None if place is None else self.children[place]
+        sections = detail(
+            self.run, step, findings=findings, origins=origins, fold=self._outline.fold(index), child=child
+        )
         sources = leads(step, origins, findings)
         return {
             "step": index,
@@ -92,6 +109,7 @@ class Inspector:
             "sections": [section_json(section, sources) for section in sections],
             "sources": [{**lead._asdict(), "value": lead.value and printable(lead.value)} for lead in sources],
             "traced": traced,
+            "child": place,
         }
 
     def trace(self, index: int) -> bool:
@@ -121,20 +139,28 @@ class Inspector:
 
     def news(self, version: str) -> Json | None:
         """A new overview, if the run is no longer as the asker knows it."""
-        if self._reload is not None:
-            self._take(self._reload())
+        if self._load is not None:
+            self._take(self._load(self.run.id))
         return None if version == self._version else self.overview(max(0, len(self.run.steps) - 1))
 
     @cached_property
     def _provenance(self) -> Provenance:
         return Provenance()
 
+    def _started(self, step: Step) -> int | None:
+        """The place among the sub-agents of the one that this step started."""
+        return self._calls.get(step.id) if isinstance(step, Call) else None
+
     def _take(self, run: Run) -> None:
-        self.run = run
+        self.run, self.children = run, self._children_of(run)
+        self._calls = {child.parent_call: place for place, child in enumerate(self.children) if child.parent_call}
         self._findings = [finding for finding in run.findings if not finding.dismissed]
-        self._by_step: dict[int, list[Finding]] = {}
-        for finding in self._findings:
-            self._by_step.setdefault(finding.step, []).append(finding)
+        self._by_step = by_step(self._findings)
         self._outline = Outline(len(run.steps), folds(self._findings))
         self._lists = {}
-        self._version = f"{len(run.steps)} {len(self._findings)} {run.status}"
+        self._version = f"{len(run.steps)} {len(self._findings)} {run.status} {len(self.children)}"
+
+
+def among(runs: Sequence[Run]) -> Callable[[Run], list[Run]]:
+    """Finds a run's sub-agents in a list."""
+    return lambda parent: [run for run in runs if run.parent == parent.id and not run.side]

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from base64 import b64encode
+from collections.abc import Sequence
 from html import escape
 
 import msgspec
@@ -10,18 +11,23 @@ import msgspec
 from tracer.model import Json, Run, Steps
 from tracer.notebook.assets import script, styles
 from tracer.notebook.displays import run_html
-from tracer.notebook.inspector import LISTS, PAGE_SIZE, Inspector
+from tracer.notebook.inspector import LISTS, PAGE_SIZE, Inspector, among
 from tracer.store.search import words_of
 from tracer.text import one_line, printable
 
 
-def page(run: Run) -> str:
+def page(run: Run, family: Sequence[Run] = ()) -> str:
+    """`family` holds the runs of its sub-agents, and of theirs."""
     code, css = script("page"), styles()
     policy = (
         f"default-src 'none'; script-src {_hash(code)}; style-src {_hash(css)}; base-uri 'none'; form-action 'none'"
     )
     # Without a "<", nothing in the data can end its element or open a comment.
-    data = msgspec.json.encode(_answers(run)).decode().replace("<", "\\u003c")
+    data = (
+        msgspec.json.encode(_answers(run, [each for each in family if each.id != run.id]))
+        .decode()
+        .replace("<", "\\u003c")
+    )
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -44,11 +50,11 @@ def _hash(text: str) -> str:
     return f"'sha256-{b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def _answers(run: Run) -> Json:
+def _answers(run: Run, family: Sequence[Run]) -> Json:
     """All that the stepper could ask. A section or text that several steps share is written once."""
     # Every step will be read, some several times.
     run = run.model_copy(update={"steps": Steps(step.model_copy() for step in run.steps)})
-    inspector = Inspector(run)
+    inspector = Inspector(run, among(family))
     sections: dict[bytes, int] = {}
     texts: dict[str, int] = {}
     details, words, values = [], [], []
@@ -60,7 +66,7 @@ def _answers(run: Run) -> Json:
         values.append(texts.setdefault(inspector.value(step.index), len(texts)))
     return {
         "overview": {**inspector.overview(), "is_long": False},
-        "step": inspector.first_step,
+        "children": [_answers(child, family) for child in inspector.children],
         "rows": [row for page in range(math.ceil(len(details) / PAGE_SIZE)) for row in inspector.rows(page)],
         "steps": {name: inspector.steps(name) for name in (*LISTS, "findings")},
         "chart": inspector.chart(),

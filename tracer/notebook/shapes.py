@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+from tracer.analysis.detail_run import first_fault, outcome, totals
 from tracer.analysis.detail_sources import Lead
 from tracer.analysis.detail_text import Section
 from tracer.analysis.ledger import PARTS, TurnEntry
@@ -14,21 +15,15 @@ from tracer.text import dollars, duration, one_line, plural, printable
 _MOST_BARS = 240
 _LARGE_TOKENS = 1000
 _VERDICT_TONES = {"deny": "error", "ask": "warning", "modify": "warning", "allow": "good"}
-_SEVERITIES = list(SEVERITY_GLYPHS)
 
 
 def facts_of(run: Run) -> list[str]:
-    tokens, cost = run.usage.total_tokens, run.usage.cost_usd
-    took = [duration(1000 * (run.ended_at - run.started_at))] if run.started_at and run.ended_at else []
-    return [
-        one_line(run.model or "model unknown", 40),
-        plural(run.turn_count, "turn"),
-        plural(run.call_count, "call"),
-        "tokens unknown" if tokens is None else plural(tokens, "token"),
-        "cost unknown" if cost is None else dollars(cost),
-        *took,
-        one_line(run.id, 40),
-    ]
+    return [one_line(run.model or "model unknown", 40), *totals(run), one_line(run.id, 40)]
+
+
+def child_json(child: Run) -> Json:
+    tone = "warning" if child.status == "failed" or first_fault(child) else "quiet"
+    return {"name": one_line(child.name), "outcome": outcome(child), "tone": tone}
 
 
 def finding_json(finding: Finding) -> Json:
@@ -42,8 +37,9 @@ def finding_json(finding: Finding) -> Json:
     }
 
 
-def row_json(row: Row, findings: Sequence[Finding], in_loop: bool) -> Json:
-    worst = min((finding.severity for finding in findings), key=_SEVERITIES.index, default=None)
+def row_json(row: Row, findings: Sequence[Finding], in_loop: bool, delegates: bool) -> Json:
+    """`findings` has the worst first."""
+    worst = findings[0].severity if findings else None
     tone = _VERDICT_TONES[str(row.label)] if row.kind == "decision" else "error" if row.failed else None
     figure = f"~{row.tokens:,} tokens" if row.tokens >= _LARGE_TOKENS else None
     optional = {
@@ -51,6 +47,7 @@ def row_json(row: Row, findings: Sequence[Finding], in_loop: bool) -> Json:
         "tone": tone,
         "context": row.context,
         "loop": in_loop,
+        "delegates": delegates,
         "parallel": (row.parallel or 1) > 1,
         "figure": figure if row.duration_ms is None else duration(row.duration_ms),
         "severity": worst,

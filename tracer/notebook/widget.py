@@ -1,12 +1,12 @@
 """The stepper as a notebook widget."""
 
-from collections.abc import Callable
 from typing import Any
 
 import anywidget
 import traitlets
 
-from tracer.model import Json, Run, Step
+from tracer.analysis.detail_run import opening_step
+from tracer.model import Json, Step
 from tracer.notebook.assets import script, styles
 from tracer.notebook.displays import run_html, run_text
 from tracer.notebook.inspector import Inspector
@@ -24,9 +24,9 @@ class Stepper(anywidget.AnyWidget):
     step = traitlets.Int(0).tag(sync=True)
     _opening = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, run: Run, reload: Callable[[], Run] | None = None) -> None:
-        self._inspector = Inspector(run, reload)
-        first = self._inspector.first_step
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector = inspector
+        first = opening_step(inspector.run)
         super().__init__(step=first, _opening=self._first_screen(first))
         self.on_msg(self._reply)
 
@@ -65,9 +65,9 @@ class Stepper(anywidget.AnyWidget):
 
     def _reply(self, _: object, message: Json, __: object) -> None:
         try:
-            reply = {"answer": self._inspector.answer(message["question"], *message["values"])}
+            reply = {"answer": self._inspector.answer(message["path"], message["question"], *message["values"])}
         except Exception as error:  # the front end is waiting, and is where the user will look
             reply = {"error": one_line(f"{type(error).__name__}: {error}", 300)}
         self.send({"id": message["id"], **reply})
-        if message["question"] == "news" and reply.get("answer"):
+        if message["question"] == "news" and not message["path"] and reply.get("answer"):
             self._opening = self._first_screen(self.step)  # for a view that opens later

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tracer.errors import TracerError
 from tracer.model import Attempt, Call, Decision, Exchanged, Message, Notice, Result, Run, Setup, Step, text_of
 from tracer.store.schema import LAST_PLACE, SHIFT
 from tracer.store.store import Store
@@ -15,6 +16,7 @@ _WORD = re.compile(r"[^\W_]+")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 _TERM = re.compile(r'"([^"]*)"|(\S+)')
 _BATCH = 2000
+_NO_LIMIT = 2**62
 
 
 class Hit(NamedTuple):
@@ -32,7 +34,7 @@ def search(store: Store, query: str, limit: int | None = 50) -> list[Hit]:
     """Steps that hold every term, newest run first. A term is a word, the start of one, or a "quoted phrase"."""
     terms = _terms(query)
     if not terms:
-        return []
+        raise TracerError("Search for a word, a number or an ID: the index holds only letters and digits.")
     update_index(store)
     expression = " ".join(f'"{" ".join(words)}"{"" if quoted else "*"}' for words, quoted in terms)
     rows = store.connection.execute(
@@ -40,7 +42,7 @@ def search(store: Store, query: str, limit: int | None = 50) -> list[Hit]:
             SELECT rowid AS place FROM search_words(?) ORDER BY rowid >> {SHIFT} DESC, rowid LIMIT ?
         ) JOIN step_rows s USING (place) JOIN run_rows r ON r.number = s.place >> {SHIFT}
         ORDER BY r.number DESC, s.place""",
-        (expression, -1 if limit is None else limit),
+        (expression, min(limit or _NO_LIMIT, _NO_LIMIT)),
     ).fetchall()
     runs = {run_id: store.load(run_id) for run_id in {row[0] for row in rows}}
     wanted = pattern(query)

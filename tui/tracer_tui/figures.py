@@ -4,9 +4,10 @@ import time
 from collections import Counter
 from datetime import datetime
 
+from tracer.analysis import detail_run
 from tracer.analysis.timeline import SEVERITY_GLYPHS, STATUS_GLYPHS
 from tracer.model import Run
-from tracer.text import dollars, duration, plural
+from tracer.text import plural
 from tracer_tui.line import Line, Piece, joined
 
 STATUS_INKS = {"running": "accent", "complete": "quiet", "incomplete": "warning", "failed": "error"}
@@ -27,16 +28,7 @@ def finding_counts(run: Run) -> Line:
 
 
 def totals(run: Run) -> Line:
-    tokens, cost = run.usage.total_tokens, run.usage.cost_usd
-    parts = [plural(run.turn_count, "turn"), plural(run.call_count, "call")]
-    if tokens is None and cost is None:
-        parts.append("tokens and cost unknown")
-    else:
-        parts.append("tokens unknown" if tokens is None else plural(tokens, "token"))
-        parts.append("cost unknown" if cost is None else dollars(cost))
-    if run.started_at and run.ended_at:
-        parts.append(duration((run.ended_at - run.started_at) * 1000))
-    return joined(Piece(part, "quiet") for part in parts)
+    return joined(Piece(part, "quiet") for part in detail_run.totals(run))
 
 
 def run_name(name: str, width: int) -> str:

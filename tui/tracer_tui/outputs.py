@@ -29,7 +29,7 @@ def export(run: Run, family: list[Run], kind: str) -> str:
     if kind == "html":
         from tracer.notebook.page import page
 
-        chunks, suffix = [page(run).encode()], "html"
+        chunks, suffix = [page(run, family).encode()], "html"
     else:
         from tracer.formats.trace import write
 

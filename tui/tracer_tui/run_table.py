@@ -70,7 +70,7 @@ class Table:
     def __init__(self, width: int, longest_name: int) -> None:
         self._columns = [column for column in _COLUMNS if width >= column.needs]
         room = width - 5 - sum(column.width + 2 for column in self._columns)
-        self._name = max(room * 2 // 5 if room < 70 else 28, min(longest_name, room - 17))
+        self._name = max(room * 2 // 5 if room < 70 else 28, min(longest_name, room - (17 if room < 70 else 28)))
         self._findings = room - self._name
 
     def head(self, sort: str, descending: bool) -> Line:

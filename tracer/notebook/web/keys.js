@@ -32,8 +32,9 @@ const KEYS = [
   [["f"], "filter the timeline", (s) => s.nextFilter()],
   [["F"], "follow a run as it records", (s) => s.toggleFollowing()],
   [["y"], "copy the step's value", (s) => s.copy()],
-  [["Enter"], "move to the detail pane", (s) => s.detail.node.focus()],
-  [["Escape", "q"], "close, or end the search", (s) => s.dismiss()],
+  [["Enter"], "go into a sub-agent, or to the detail", (s) => s.open()],
+  [[">"], "choose a sub-agent", (s) => (s.children.firstChild ? s.children.firstChild.focus() : s.say("No sub-agents."))],
+  [["Escape", "q"], "close, end the search, or back out", (s) => s.dismiss()],
   [["?", "F1"], "this help", (s) => (s.help.hidden = !s.help.hidden)],
 ];
 

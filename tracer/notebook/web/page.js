@@ -1,32 +1,35 @@
 // On an exported page, every answer is in the file. Long texts stand once in `texts`.
 
 const data = JSON.parse(document.getElementById("run").textContent);
-const { overview, texts } = data;
 
 const answers = {
-  rows: (page) => data.rows.slice(page * overview.page_size, (page + 1) * overview.page_size),
-  detail: (step) => {
-    const detail = data.details[step];
-    return { ...detail, sections: detail.sections.map((place) => data.sections[place]) };
+  overview: (run) => run.overview,
+  rows: ({ rows, overview }, page) => rows.slice(page * overview.page_size, (page + 1) * overview.page_size),
+  detail: (run, step) => {
+    const detail = run.details[step];
+    return { ...detail, sections: detail.sections.map((place) => run.sections[place]) };
   },
-  steps: (name) => data.steps[name],
-  chart: () => data.chart,
-  value: (step) => texts[data.values[step]],
-  search: (text) => {
+  steps: (run, name) => run.steps[name],
+  chart: (run) => run.chart,
+  value: (run, step) => run.texts[run.values[step]],
+  search: (run, text) => {
     const wanted = text.toLowerCase();
-    const holds = texts.map((each) => each.toLowerCase().includes(wanted));
-    return data.words.flatMap((place, step) => (holds[place] ? [step] : []));
+    const holds = run.texts.map((each) => each.toLowerCase().includes(wanted));
+    return run.words.flatMap((place, step) => (holds[place] ? [step] : []));
   },
 };
+const ask = async (path, question, value) => answers[question](path.reduce((run, at) => run.children[at], data), value);
 
 // The address names the step, so that a link can point at one.
-const linked = () => Math.min(Number(/^#step-(\d+)$/.exec(location.hash)?.[1] ?? data.step), overview.length - 1);
+const { opening, length } = data.overview;
+const linked = () => Math.min(Number(/^#step-(\d+)$/.exec(location.hash)?.[1] ?? opening), length - 1);
 let renaming;
-const stepper = new Stepper({ ask: async (question, value) => answers[question](value) }, overview, (step) => {
+const onSelect = (step) => {
   clearTimeout(renaming); // browsers limit how often an address may change
-  renaming = setTimeout(() => location.replace(`#step-${step}`), 300);
-});
+  renaming = setTimeout(() => history.replaceState(null, "", `#step-${step}`), 300);
+};
+const stepper = new Stepper(ask, data.overview, { onSelect });
 document.body.append(stepper.node);
 stepper.select(linked());
 stepper.timeline.node.focus();
-addEventListener("hashchange", () => linked() !== stepper.step && stepper.select(linked()));
+addEventListener("hashchange", () => stepper.obey(linked()));

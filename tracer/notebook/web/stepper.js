@@ -1,17 +1,19 @@
-// The stepper. All that it shows comes from `source.ask(question, ...arguments)`, which inspector.py answers.
+// The stepper. All that it shows comes from `ask(path, question, ...arguments)`, which inspector.py answers.
 
 const FILTERS = ["all", "turns", "calls", "errors", "decisions", "findings"];
 const FOLLOW_MILLISECONDS = 1000;
 
 class Stepper {
-  /** `onSelect` hears of every step that the user moves to. */
-  constructor(source, overview, onSelect) {
-    Object.assign(this, { source, onSelect, trail: [], query: "", filter: "all", queue: Promise.resolve() });
+  /** `onSelect` hears of every step that the user moves to. A sub-agent's stepper has an `outer` one and a `path`. */
+  constructor(ask, overview, { onSelect = () => {}, outer = null, path = [] }) {
+    const source = { ask: (...question) => ask(path, ...question) };
+    Object.assign(this, { ask, outer, path, source, onSelect, trail: [], query: "", filter: "all", queue: Promise.resolve() });
     this.timeline = new Timeline(source, (step) => this.act(() => this.select(step)));
     this.detail = new Detail((step, value) => this.act(() => this.jump(step, value)));
     this.chart = new Chart(source, (step) => this.act(() => this.jump(step)));
     this.header = el("div.header");
     this.findings = el("div.findings");
+    this.children = el("div.findings.children");
     this.status = el("span.status", { role: "status" });
     this.waiting = el("span.warning", { hidden: true }, "Waiting for the kernel…");
     this.help = helpScreen();
@@ -22,6 +24,7 @@ class Stepper {
       { tabIndex: -1, "data-lm-suppress-shortcuts": "true", onkeydown: (event) => this.onKey(event) },
       this.header,
       this.findings,
+      this.children,
       this.toolbar(),
       el("div.panes", {}, this.timeline.node, this.detail.node, this.help),
       this.chart.node,
@@ -35,7 +38,9 @@ class Stepper {
     this.lists = new Map();
     this.timeline.load(overview);
     this.chart.load(overview);
+    const outward = { title: "Back out (Esc)", onclick: () => this.outer.resume() };
     this.header.replaceChildren(
+      this.outer ? el("button.outward", outward, `‹ ${this.outer.overview.name}`) : "",
       el("span.name", { title: overview.name }, overview.name),
       el(`span.pill.${overview.tone}`, {}, overview.status),
       el("span.facts", {}, ...overview.facts.map((fact) => el("span", {}, fact))),
@@ -50,6 +55,57 @@ class Stepper {
       );
     const rest = overview.more_findings && el("div.finding.quiet", {}, `and ${count(overview.more_findings)} more`);
     this.findings.replaceChildren(...overview.findings.map(line), rest || "");
+    const child = ({ name, outcome, tone }, place) =>
+      el(
+        "button.finding",
+        { title: "Go into this sub-agent", onclick: () => this.act(() => this.enter(place)) },
+        el("span.source", {}, "↳ sub-agent"),
+        el("span.summary", {}, name),
+        el(`span.${tone}`, {}, outcome),
+      );
+    const isFine = (button) => !button.querySelector(".tr-warning");
+    this.children.replaceChildren(...overview.children.map(child).sort((a, b) => isFine(a) - isFine(b)));
+  }
+
+  async open() {
+    const child = (await this.shown)?.child;
+    return child == null ? this.detail.node.focus() : this.enter(child);
+  }
+
+  /** The sub-agent's stepper takes this one's place until `resume`. */
+  async enter(place) {
+    if (this.inner) return;
+    const path = [...this.path, place];
+    const overview = await this.ask(path, "overview");
+    this.inner = new Stepper(this.ask, overview, { outer: this, path });
+    this.inner.replace(this);
+    this.inner.select(overview.opening);
+  }
+
+  resume() {
+    if (!this.inner) return;
+    this.replace(this.front);
+    this.inner.close();
+    this.inner = null;
+  }
+
+  /** A step chosen from outside, which is one of this run's even while a sub-agent is on show. */
+  obey(step) {
+    if (step === this.step) return;
+    this.resume();
+    this.select(step);
+  }
+
+  /** The one on show. */
+  get front() {
+    return this.inner?.front ?? this;
+  }
+
+  replace(other) {
+    const hadFocus = other.node.contains(document.activeElement);
+    this.node.style.height = other.node.style.height;
+    other.node.replaceWith(this.node);
+    if (hadFocus) this.timeline.node.focus({ preventScroll: true });
   }
 
   toolbar() {
@@ -219,9 +275,11 @@ class Stepper {
   }
 
   dismiss() {
+    const wasElsewhere = document.activeElement === this.detail.node;
     this.timeline.node.focus({ preventScroll: true });
     if (!this.help.hidden) this.help.hidden = true;
     else if (this.query) return this.submit("");
+    else if (this.outer && this.filter === "all" && !wasElsewhere) return this.outer.resume();
     return this.setFilter("all");
   }
 
@@ -245,6 +303,7 @@ class Stepper {
   }
 
   close() {
+    this.inner?.close();
     clearInterval(this.following);
     this.timeline.resizes.disconnect();
   }

@@ -95,6 +95,7 @@ class Timeline {
       el("span.label", {}, row.label),
       row.parallel && el("span.parallel", { title: "Called in parallel" }, "∥"),
       el("span.summary", {}, row.summary),
+      row.delegates && el("span.source", {}, "↳ sub-agent"),
       el("span.figure", {}, row.figure),
     );
   }

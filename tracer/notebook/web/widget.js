@@ -18,23 +18,24 @@ class KernelSource {
     model.on("msg:custom", this.hear);
   }
 
-  ask(question, ...values) {
+  ask(path, question, ...values) {
     const id = `${this.view} ${this.asked++}`;
     return new Promise((resolve, reject) => {
       this.waiting.set(id, [resolve, reject, setTimeout(this.onSlow, SLOW_MILLISECONDS, true)]);
-      this.model.send({ id, question, values });
+      this.model.send({ id, path, question, values });
     });
   }
 }
 
 function render({ model, el: host }) {
-  const source = new KernelSource(model, (isSlow) => (stepper.waiting.hidden = !isSlow));
+  const source = new KernelSource(model, (isSlow) => (stepper.front.waiting.hidden = !isSlow));
   const { overview, detail } = model.get("_opening");
-  const stepper = new Stepper(source, overview, (step) => {
+  const onSelect = (step) => {
     model.set("step", step);
     model.save_changes();
-  });
-  const obey = () => model.get("step") !== stepper.step && stepper.select(model.get("step"));
+  };
+  const stepper = new Stepper(source.ask.bind(source), overview, { onSelect });
+  const obey = () => stepper.obey(model.get("step"));
   model.on("change:step", obey);
   if (detail?.step === model.get("step")) stepper.detail.show(detail);
   obey();

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 from textual.app import ComposeResult
+from textual.binding import Binding
 from textual.widget import Widget
 from textual.widgets import TextArea
 
@@ -18,7 +19,7 @@ from tracer_tui.background import in_thread
 from tracer_tui.keys import Keys, bindings, key
 from tracer_tui.library import Library
 from tracer_tui.line import GAP, Line, Piece
-from tracer_tui.screens.overlays import Overlay
+from tracer_tui.screens.overlays import InOrder, Overlay
 from tracer_tui.screens.run import RunScreen
 from tracer_tui.screens.view import Hint, View
 from tracer_tui.widgets.pane import Band
@@ -26,14 +27,18 @@ from tracer_tui.widgets.pane import Band
 _DONE = {"continue": "Continued.", "step": "Stepped.", "deny": "Denied.", "abort": "Aborted the run."}
 
 
+class _Area(TextArea, InOrder):
+    pass
+
+
 class Editor(Overlay):
     """Gives the text of a JSON object."""
 
-    BINDINGS: ClassVar = [key("ctrl+s", "save", "Run the call")]
+    BINDINGS: ClassVar = [Binding("ctrl+s", "save")]  # with priority it would overtake the last keys typed
 
     def __init__(self, text: str) -> None:
         super().__init__()
-        self._area = TextArea(text)
+        self._area = _Area(text)
         self._area.cursor_blink = False
         self._note = Piece("Ctrl+S runs the call with these arguments. Esc cancels.", "quiet")
         self._hint = Band(lambda _: [([self._note], [])], "hint")

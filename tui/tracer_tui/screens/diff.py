@@ -87,15 +87,11 @@ class DiffScreen(View):
             line = [] if step is None else step_line(Row.of(step), named=step.kind != "result")
             return [Piece(" "), *(piece._replace(ink="quiet") if same else piece for piece in line)]
 
-        return [
-            _halves(
-                side(a, state == "same"),
-                Piece(MARKS[state].strip() or "│", _INKS[state]),
-                side(b, state == "same"),
-                width,
-            )
-            for a, b, state in (self._diff.rows[start:stop] if self._diff else ())
-        ]
+        def line(pair: Pair) -> Line:
+            same, mark = pair.state == "same", Piece(MARKS[pair.state].strip() or "│", _INKS[pair.state])
+            return _halves(side(pair.a, same), mark, side(pair.b, same), width)
+
+        return list(map(line, self._diff.rows[start:stop])) if self._diff else []
 
 
 def _halves(left: Line, middle: Piece, right: Line, width: int) -> Line:

@@ -83,7 +83,7 @@ class LedgerScreen(View):
         entry = self._turns[self.turns.cursor]
         legend = [Piece(f"turn {entry.turn}", "strong")]
         for part, (fill, ink) in _FILLS.items():
-            if part != "unseen" or entry.unseen:
+            if getattr(entry, part):
                 legend += [GAP, Piece(fill, ink), Piece(f" {part} ", "quiet"), Piece(f"~{short(getattr(entry, part))}")]
         if lost := entry.cache_break:
             third = [Piece(f"↯ cache break: {lost.change}; {lost.lost_tokens:,} tokens lost", "warning")]

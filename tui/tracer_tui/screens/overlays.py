@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import ClassVar
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import ModalScreen
@@ -12,6 +13,19 @@ from textual.widgets import Input, Static
 from tracer_tui.keys import key
 from tracer_tui.line import Line, Piece, fit
 from tracer_tui.widgets.pane import Band, Rows
+
+
+class InOrder(Widget):
+    """Textual types a character at once but runs a key's binding later, which shuffles keys that arrive together."""
+
+    async def on_key(self, event: events.Key) -> None:
+        if not event.is_printable and (bound := self.screen.active_bindings.get(event.key)):
+            event.prevent_default().stop()
+            await self.app.run_action(bound.binding.action, bound.node)
+
+
+class _Field(Input, InOrder):
+    pass
 
 
 class Overlay(ModalScreen[str]):
@@ -30,7 +44,7 @@ class Prompt(Overlay):
     def __init__(self, label: str, hint: str, value: str, secret: bool) -> None:
         super().__init__()
         self._label, self._hint = label, hint
-        self._input = Input(value, password=secret)
+        self._input = _Field(value, password=secret)
         self._input.cursor_blink = False
 
     def compose(self) -> ComposeResult:
@@ -52,7 +66,7 @@ class Palette(Overlay):
         self._found: list[Binding] = []
         self._rows = Rows("Commands", self._draw)
         self._rows.active, self._rows.empty = True, "No command has those words."
-        self._input = Input(placeholder="a command; in a run, 12 for a step or t3 for a turn")
+        self._input = _Field(placeholder="a command; in a run, 12 for a step or t3 for a turn")
         self._input.cursor_blink = False
         self._narrow("")
 

@@ -10,7 +10,7 @@ from textual.binding import Binding
 
 from tracer.analysis.detail import value_of
 from tracer.errors import TracerError
-from tracer.model import Call
+from tracer.model import Run
 from tracer.text import plural, storable
 from tracer_tui.keys import bindings
 from tracer_tui.screens.run_base import RunPanes
@@ -45,10 +45,12 @@ class RunScreen(RunPanes):
             yield from [("j k", "scroll"), ("Esc", "timeline")]
         elif self.finding_rows.active:
             yield from [("j k", "choose"), ("Esc", "timeline"), ("i", "dismiss")]
-        elif (fold := timeline.outline.fold(timeline.step)) and not self._sub_agent():
-            yield "Enter", "unfold" if timeline.outline.shut_fold(fold.first) else "fold"
-        elif self._sub_agent():
+        elif self._enterable():
             yield "Enter", "sub-agent"
+        elif fold := timeline.outline.fold(timeline.step):
+            yield "Enter", "unfold" if timeline.outline.shut_fold(fold.first) else "fold"
+        if self.troubled and not timeline.faults:
+            yield "]", "sub-agent's finding"
         if found := self.detail.leads():
             yield "u", found[self.lead % len(found)].about
         elif found is None:
@@ -92,8 +94,11 @@ class RunScreen(RunPanes):
         else:
             self.action_seek(direction, "turn")
 
-    def action_finding(self, direction: int) -> None:
+    async def action_finding(self, direction: int) -> None:
         steps = sorted(set(self.timeline.faults))
+        if not steps and self.troubled:
+            await self.app.push_screen(RunScreen(self.library, self.troubled[0 if direction > 0 else -1].id))
+            return
         if not steps:
             notes = " ! lists its notes." * bool(self.run.findings)
             self.say("The rules are still checking." if self.checking else f"This run has no error or warning.{notes}")
@@ -161,8 +166,8 @@ class RunScreen(RunPanes):
         fold = timeline.outline.fold(timeline.step)
         if self.finding_rows.active:
             self.activate(timeline)
-        elif timeline.active and not timeline.outline.shut_fold(timeline.step) and (child := self._sub_agent()):
-            await self.app.push_screen(RunScreen(self.library, child))
+        elif timeline.active and (child := self._enterable()):
+            await self.app.push_screen(RunScreen(self.library, child.id))
         elif timeline.active and fold:
             timeline.toggle(fold)
             self.go(fold.finding.step)
@@ -256,10 +261,10 @@ class RunScreen(RunPanes):
         sections = list(self.detail.sections())
         return sections[0].text if len(sections) == 1 else "\n\n".join(f"{s.title}\n{s.text}".strip() for s in sections)
 
-    def _sub_agent(self) -> str | None:
-        step = self.detail.step if self.timeline.sub_agents and self.timeline.count else None
-        child = self.timeline.sub_agents.get(step.id) if isinstance(step, Call) else None
-        return child.id if child else None
+    def _enterable(self) -> Run | None:
+        """The sub-agent of the step under the cursor. On a shut fold, Enter unfolds first."""
+        step = self.timeline.step
+        return None if self.timeline.outline.shut_fold(step) else self.timeline.sub_agent(step)
 
     def _cycle(self, steps: Sequence[int], direction: int, noun: str) -> None:
         here = self.timeline.step

@@ -4,7 +4,8 @@ import re
 
 from textual import events
 
-from tracer.analysis.timeline import SEVERITY_GLYPHS, first_intervention
+from tracer.analysis.detail_run import first_fault, opening_step
+from tracer.analysis.timeline import SEVERITY_GLYPHS
 from tracer.model import Finding, Run
 from tracer.text import one_line, plural
 from tracer_tui import figures
@@ -120,6 +121,8 @@ class RunPanes(View):
         run = self.run
         state = [GAP, figures.status(run.status), Piece(" · following" * self.following, "accent"), GAP]
         state += [Piece("checking…", "quiet")] if self.checking else figures.finding_counts(run)
+        if self.troubled:
+            state += [GAP, Piece(f"↳ findings in {plural(len(self.troubled), 'sub-agent')}", "warning", "children")]
         name = figures.run_name(("↳ " if run.parent else "") + run.name, max(12, width - width_of(state)))
         first, second = [Piece(name, "strong"), *state], figures.totals(run)
         if self.sub_agents:
@@ -140,6 +143,7 @@ class RunPanes(View):
 
     def _find_sub_agents(self) -> bool:
         self.sub_agents = self.library.children(self.run.id, side=False)
+        self.troubled = [child for child in self.sub_agents if first_fault(child)]
         self.timeline.sub_agents = {child.parent_call: child for child in self.sub_agents if child.parent_call}
         return bool(self.sub_agents)
 
@@ -152,15 +156,7 @@ class RunPanes(View):
             self.finding_rows.place(self._finding_places[finding.key])
 
     def _first_step(self) -> int:
-        """Where someone who wants to know what went wrong should start."""
-        last = len(self.run.steps) - 1
-        if self.following:
-            return last
-        if faults := self.faults:
-            return faults[0].step
-        if decision := first_intervention(self.run):
-            return decision.step
-        return 0 if self.run.status == "complete" else last
+        return len(self.run.steps) - 1 if self.following else opening_step(self.run)
 
     def _check(self) -> None:
         def checked(findings: list[Finding]) -> None:

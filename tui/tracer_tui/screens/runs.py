@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from textual.binding import Binding
 
-from tracer.analysis.detail import overview
+from tracer.analysis.detail_run import overview
 from tracer.analysis.detail_text import Section, facts
 from tracer.errors import TracerError
 from tracer.store.listing import SORTS

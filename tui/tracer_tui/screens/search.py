@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from tracer.analysis.detail import detail
+from tracer.errors import TracerError
 from tracer.store.search import Hit, pattern, search
 from tracer_tui.figures import run_name
 from tracer_tui.keys import Keys, bindings, key
@@ -51,9 +52,16 @@ class SearchScreen(View):
     def _search(self, query: str) -> None:
         self._query = query
         self._show([], "Searching… New steps are indexed first.")
-        self.later("search", lambda: search(self.library.store, query, _MOST), self._show)
+        self.later("search", lambda: self._found(query), lambda found: self._show(*found))
 
-    def _show(self, hits: list[Hit], empty: str = "Nothing matches.") -> None:
+    def _found(self, query: str) -> tuple[list[Hit], str]:
+        """The matches, and what to say if there are none."""
+        try:
+            return search(self.library.store, query, _MOST), "Nothing matches."
+        except TracerError as error:
+            return [], str(error)
+
+    def _show(self, hits: list[Hit], empty: str) -> None:
         self.hits, self.rows.empty = hits, empty
         self.rows.corner, self.detail.heading = [], [Piece("Detail", "title")]
         self.detail.show(tuple)

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from tracer.analysis.detail import Section, detail, heading, raw, tool_sections
 from tracer.analysis.detail_sources import Lead, leads
-from tracer.analysis.timeline import attempts_section
 from tracer.errors import TracerError
-from tracer.model import Call, Step
+from tracer.model import Step
 from tracer_tui.background import in_thread
 from tracer_tui.line import Line, Piece, width_of
 from tracer_tui.sources import Sources
@@ -89,19 +88,14 @@ class Inspector(Page):
 
     def _of_step(self, step: Step) -> list[Section]:
         timeline = self._timeline
-        findings = timeline.findings.get(step.index, [])
-        fold = timeline.outline.fold(step.index)
-        if fold:  # the attempts below are its evidence
-            findings = [each.model_copy(update={"evidence": []}) if each is fold.finding else each for each in findings]
-        sections = detail(timeline.run, step, findings=findings, origins=self.sources.origins(step) or ())
-        after_faults = sum(finding.is_fault for finding in findings)
-        if fold and fold.finding.step == step.index:
-            sections.insert(after_faults, attempts_section(timeline.run, fold))
-        if isinstance(step, Call) and (child := timeline.sub_agents.get(step.id)):
-            faults = sum(finding.is_fault for finding in child.findings)
-            text = f"{child.name}: {child.status}, turns: {child.turn_count}, findings: {faults}. Enter goes into it."
-            sections.insert(after_faults, Section("Sub-agent", text))
-        return sections
+        return detail(
+            timeline.run,
+            step,
+            findings=timeline.findings.get(step.index, ()),
+            origins=self.sources.origins(step) or (),
+            fold=timeline.outline.fold(step.index),
+            child=timeline.sub_agent(step.index),
+        )
 
     async def _chain(self, read: Callable[[], object], index: int) -> None:
         try:

@@ -5,8 +5,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
 
-from tracer.analysis.timeline import FOLD_GLYPH, SEVERITY_GLYPHS, Fold, Outline, depth, folds, glyph, label
-from tracer.model import Finding, Row, Run
+from tracer.analysis.detail_run import first_fault
+from tracer.analysis.timeline import FOLD_GLYPH, SEVERITY_GLYPHS, Fold, Outline, by_step, depth, folds, glyph, label
+from tracer.model import Call, Row, Run
 from tracer.text import duration, plural
 from tracer_tui.figures import short
 from tracer_tui.line import Line, Piece, fit
@@ -47,9 +48,7 @@ class Timeline(Rows):
 
     def load(self, run: Run) -> None:
         self.run = run
-        self.findings: dict[int, list[Finding]] = {}
-        for finding in sorted(run.findings, key=lambda each: (not each.is_fault, each.severity)):
-            self.findings.setdefault(finding.step, []).append(finding)
+        self.findings = by_step(run.findings)
         self.faults = sorted(finding.step for finding in run.findings if finding.is_fault)
         """The step of each error and warning."""
         self._folds = folds(run.findings)
@@ -63,6 +62,11 @@ class Timeline(Rows):
             self.toggle(fold)
         self.corner = [Piece(f"step {self.step:,} of {max(0, len(self.run.steps) - 1):,}", "quiet")]
         self.place(self.outline.line_of(self.step), reveal=reveal)
+
+    def sub_agent(self, index: int) -> Run | None:
+        """The one that a step started."""
+        step = self.run.steps[index] if self.sub_agents and self.count else None
+        return self.sub_agents.get(step.id) if isinstance(step, Call) else None
 
     def toggle(self, fold: Fold) -> None:
         self._toggled ^= {fold.first}
@@ -118,8 +122,10 @@ class Timeline(Rows):
             ink = "warning" if row.tokens >= _HEAVY_TOKENS else "quiet"
             return [Piece(f" ~{short(row.tokens)} tok", ink)] if row.tokens >= 500 else []
         line = []
-        if row.kind == "call" and self.sub_agents and vars(self.run.steps[row.step])["id"] in self.sub_agents:
+        if row.kind == "call" and (child := self.sub_agent(row.step)):
             line.append(Piece(" ↳ sub-agent", "accent"))
+            if fault := first_fault(child):
+                line.append(Piece(f" {SEVERITY_GLYPHS[fault.severity]} {fault.rule}", fault.severity))
         if row.duration_ms is None:
             return line
         if row.kind == "call" and len(group) > 1:
