@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from tracer.api.overview import Overview
+from tracer.api.overview import Overview, run_filter
 from tracer.errors import TracerError
 from tracer.store import RunFilter, Store, default_path
 from tracer.text import plural
@@ -57,7 +57,7 @@ class Database(Overview):
 
     def runs(self, *, limit: int | None = None, **conditions: Any) -> list[dict[str, Any]]:
         """What `tracer ls --json` prints, newest first. The conditions are those of `RunFilter`."""
-        which = RunFilter(**conditions)
+        which = run_filter(conditions)
         if limit is None or which.rule is not None:
             self.refresh(replace(which, rule=None))
         else:  # only the runs that will be listed
