@@ -52,6 +52,7 @@ CASES = {
     "nobody to ask": Case("tier", refunds(tier="irreversible"), [look(), refund()], 1),
     "unlisted tool": Case("tier", policy(tiers={"irreversible": "deny"}), [look(), [use("wipe")]], 1),
     "unknown tool": Case("unknown-tool", policy(), [look(), [use("issue_refnud")]], 1),
+    "dotted name": Case("unknown-tool", policy(tiers={"irreversible": "allow"}), [[use("shop.issue_refund")]], 0),
     "schema": Case("invalid-arguments", policy(), [look(), refund(amount="all of it")], 1),
     "business rule": Case("within-total", refunds(check=within_total), [look("ORD-1002"), refund("ORD-1002", 420)], 1),
     "rule that raises": Case("within-total", refunds(check=within_total), [look(), refund("ORD-1002")], 1),
@@ -121,7 +122,7 @@ def test_a_guard_stops_the_call_alike_in_every_place(db, name, stream):
         expected = until_stopped(each.decision for each in tracer.what_if(rec.run, case.policy))
     assert expected[-1][2] == case.rule
     # The tool runner answers a call of an unknown tool by itself.
-    for place in (in_loop, in_own_loop, in_proxy, *([in_tool_runner] if name != "unknown tool" else [])):
+    for place in (in_loop, in_own_loop, in_proxy, *([in_tool_runner] if case.rule != "unknown-tool" else [])):
         shop = Shop()
         with Model(*case.turns) as model:
             run = place(db, case, ANTHROPIC, model, shop, stream)
@@ -214,5 +215,7 @@ def test_calls_that_share_an_id_are_each_judged(db):
     for place, amounts in ((in_loop, [40]), (in_own_loop, [40]), (in_proxy, [])):
         shop = Shop()
         with Model(*case.turns) as model:
-            place(db, case, APIS[1], model, shop, False)
+            run = place(db, case, APIS[1], model, shop, False)
+        denied = next(each for each in run.decisions if each.rule == "within-total" and each.verdict == "deny")
+        assert run.steps[denied.call_step].arguments["amount"] == 400, place.__name__
         assert [each[2] for each in shop.ran[1:]] == amounts, place.__name__

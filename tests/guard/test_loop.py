@@ -263,18 +263,19 @@ def test_a_sub_agent_spends_from_its_parents_cap():
 
 
 def test_identical_conversations_side_by_side_each_make_their_write():
-    shop, turns, count = Shop(), [[use("read_file", path="a")], [refund()], [say("Done.")]], 8
-    with contextlib.ExitStack() as stack:
-        rec, together = stack.enter_context(tracer.record(policy=policy())), threading.Barrier(count, timeout=60)
+    shop, turns, count = Shop(), [[use("read_file", path="a")], [refund()]], 8
+    together = threading.Barrier(count, timeout=60)
 
-        def read_file(path: str) -> int:
+    class InStep(Model):
+        async def _answer(self, request, sink):
             together.wait()
-            return 0
+            await super()._answer(request, sink)
 
-        urls = [stack.enter_context(Model(*turns)).url for _ in range(count)]
-        pool = stack.enter_context(ThreadPoolExecutor(count))
-        list(pool.map(lambda url: guarded_loop(rec, ANTHROPIC, url, [read_file, shop.issue_refund]), urls))
-    assert len(shop.ran) == count
+    with contextlib.ExitStack() as stack, tracer.record(policy=policy()) as rec, ThreadPoolExecutor(count) as pool:
+        urls = [stack.enter_context(InStep(*turns)).url for _ in range(count)]
+        outcomes = list(pool.map(lambda url: guarded_loop(rec, ANTHROPIC, url, shop.tools), urls))
+    assert [each[0] for each in shop.ran].count("issue_refund") == count
+    assert {each.status for each in outcomes} == {"complete"}
 
 
 def test_pages_and_parameters_survive_a_resume():

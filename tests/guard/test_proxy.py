@@ -205,6 +205,13 @@ def test_the_last_call_of_a_cut_off_answer_is_denied(db, stream):
     assert "cut off" in text and LOOK["id"] not in text
 
 
+def test_nan_does_not_slip_past_a_limit(db):
+    rules = policy(tools={"issue_refund": {"check": lambda call, _: "deny" if call.arguments["amount"] > 9 else None}})
+    body = {"model": MODEL, "messages": QUESTION, "tools": [{"type": "function", "function": {"name": "issue_refund"}}]}
+    with Model([use("issue_refund", amount=float("nan"))]) as model, guarded_proxy(db, model, rules) as proxy:
+        assert "rule invalid-arguments" in http.post(f"{proxy.url}/openai{CHAT.path}", json=body).text
+
+
 def test_carrying_on_after_a_denial_on_the_first_turn_counts_toward_the_cap(db):
     rules, turns = {**NO_WRITES, "limits": {"turns": 2}}, [[{**REFUND, "id": f"toolu_{n}"}] for n in range(4)]
     with Model(*turns) as model, guarded_proxy(db, model, rules) as proxy:
