@@ -1,3 +1,5 @@
+from datetime import date
+
 import pandas as pd
 import pytest
 
@@ -66,6 +68,13 @@ def test_views_take_work_in_proportion_to_the_runs(tmp_path, read):
         return len(ticks)
 
     assert instructions(200) < 12 * instructions(20)
+
+
+def test_runs_are_chosen_by_date_however_it_is_given(database):
+    for moment in ("2001-01-01", date(2001, 1, 1), pd.Timestamp("2001-01-01", tz="UTC"), 978_307_200):
+        assert (len(database.frame("runs", since=moment)), len(database.frame("calls", before=moment))) == (2, 0)
+    with pytest.raises(tracer.TracerError, match="takes a date"):
+        database.stats(since="lately")
 
 
 def test_awkward_text_survives():

@@ -56,7 +56,9 @@ def test_a_query_that_the_index_cannot_hold_is_not_answered_with_nothing(store):
 def test_the_index_is_built_only_by_a_search_and_in_pieces(shop, store, monkeypatch):
     assert store.connection.execute("SELECT count(*) FROM search_progress").fetchone() == (0,)
     monkeypatch.setattr(search, "_BATCH", 4)
-    assert len(places(store, "lamp")) == 5
+    progress = []
+    assert len(search.search(store, "lamp", on_progress=progress.append)) == 5
+    assert progress == [part / 8 for part in range(1, 9)]
     save(shop, Script("new", "Another lamp.").run())
     assert places(store, "lamp")[0] == ("new", 1)
 

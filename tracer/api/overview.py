@@ -1,8 +1,10 @@
 """What `Database` offers for analysing many runs."""
 
 from dataclasses import replace
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
+from tracer.errors import TracerError
 from tracer.store import RunFilter, Store
 
 if TYPE_CHECKING:
@@ -11,6 +13,23 @@ if TYPE_CHECKING:
     from tracer.notebook.frames import Parameters
     from tracer.notebook.plots import Plots
     from tracer.notebook.summary import Summary
+
+
+def run_filter(conditions: dict[str, Any]) -> RunFilter:
+    """SQLite compares values of any two types without complaint, so a date left as it is would match no run."""
+    times: dict[str, Any] = {
+        name: _seconds(name, conditions[name]) for name in ("since", "before") if name in conditions
+    }
+    return RunFilter(**{**conditions, **times})
+
+
+def _seconds(name: str, moment: float | str | date | None) -> float | None:
+    if not isinstance(moment, str | date):
+        return moment
+    try:
+        return datetime.fromisoformat(str(moment)).timestamp()
+    except ValueError:
+        raise TracerError(f"{name}= takes a date, a datetime or seconds since the epoch, not {moment!r}.") from None
 
 
 class Overview:
@@ -27,8 +46,9 @@ class Overview:
         """A typed frame of `runs`, `turns`, `calls`, `decisions` or `findings`."""
         from tracer.notebook.frames import frame
 
-        which = self._chosen(conditions) if view in ("runs", "findings") or "rule" in conditions else None
-        return frame(self.store, view, which or RunFilter(**conditions))
+        needs_findings = view in ("runs", "findings") or "rule" in conditions
+        which = self._chosen(conditions) if needs_findings else run_filter(conditions)
+        return frame(self.store, view, which)
 
     def sql(self, query: str, params: "Parameters" = ()) -> "pd.DataFrame":
         """Run one read-only SQL statement over those five views."""
@@ -49,6 +69,6 @@ class Overview:
         return self.stats().plot
 
     def _chosen(self, conditions: dict[str, Any]) -> RunFilter:
-        which = RunFilter(**conditions)
+        which = run_filter(conditions)
         self.refresh(replace(which, rule=None))
         return which

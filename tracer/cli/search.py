@@ -18,11 +18,12 @@ def command(text: tuple[str, ...], limit: int, as_json: bool, db: Path | None) -
     """
     from tracer.api.database import Database
     from tracer.cli._output import print_json
+    from tracer.cli._progress import progress_bar
     from tracer.store.search import search
     from tracer.text import one_line, table
 
-    with Database(db) as database:
-        hits = search(database.store, " ".join(text), limit + 1 if limit else None)
+    with Database(db) as database, progress_bar("Indexing") as on_progress:
+        hits = search(database.store, " ".join(text), limit + 1 if limit else None, on_progress)
     shown = hits[: limit or None]
     if as_json:
         print_json([hit._asdict() for hit in shown])

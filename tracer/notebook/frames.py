@@ -76,7 +76,9 @@ def sql(store: Store, query: str, params: Parameters = ()) -> "pd.DataFrame":
             names = [column[0] for column in cursor.description or ()]
             return pd.DataFrame(cursor.fetchall(), columns=names).convert_dtypes()
     except sqlite3.Error as error:
-        raise TracerError(f"SQL: {error}. Queries can only read, from the views {', '.join(VIEWS)}.") from error
+        raise TracerError(
+            f"SQL: {str(error).rstrip('.')}. Queries can only read, from the views {', '.join(VIEWS)}."
+        ) from error
 
 
 @contextmanager

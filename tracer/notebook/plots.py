@@ -130,7 +130,9 @@ class Plots:
         errors.set_xlim(0, max(tool.calls for tool in tools) * 1.45)
         errors.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         canvas.lanes(errors, [tool.name for tool in tools])
-        latency = canvas.axes("latency, ms", place=122, grid="x")
+        latency = canvas.axes("latency", place=122, grid="x")
+        latency.xaxis.set_major_locator(MaxNLocator(4))
+        latency.xaxis.set_major_formatter(FuncFormatter(lambda milliseconds, _: f"{milliseconds / 1000:g} s"))
         latency.set(yticks=[], ylim=errors.get_ylim(), xlim=(0, max(tool.p95_ms or 0 for tool in tools) * 1.7 or 1))
         for place, tool in enumerate(tools):
             share = f"{tool.errors:,} failed, {tool.error_rate:.0%}" if tool.errors else ""

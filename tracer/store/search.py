@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tracer.errors import TracerError
@@ -17,6 +17,8 @@ _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 _TERM = re.compile(r'"([^"]*)"|(\S+)')
 _BATCH = 2000
 _NO_LIMIT = 2**62
+Progress = Callable[[float], object]
+"""Hears which fraction of the new steps has been indexed."""
 
 
 class Hit(NamedTuple):
@@ -30,12 +32,12 @@ class Hit(NamedTuple):
     """One printable line around the match."""
 
 
-def search(store: Store, query: str, limit: int | None = 50) -> list[Hit]:
+def search(store: Store, query: str, limit: int | None = 50, on_progress: Progress = lambda _: None) -> list[Hit]:
     """Steps that hold every term, newest run first. A term is a word, the start of one, or a "quoted phrase"."""
     terms = _terms(query)
     if not terms:
         raise TracerError("Search for a word, a number or an ID: the index holds only letters and digits.")
-    update_index(store)
+    update_index(store, on_progress)
     expression = " ".join(f'"{" ".join(words)}"{"" if quoted else "*"}' for words, quoted in terms)
     rows = store.connection.execute(
         f"""SELECT r.id, r.name, s.place & {LAST_PLACE}, s.turn, s.kind, s.label FROM (
@@ -77,12 +79,13 @@ def words_of(step: Step) -> str:
     return "\n".join(filter(None, parts))
 
 
-def update_index(store: Store) -> None:
+def update_index(store: Store, on_progress: Progress = lambda _: None) -> None:
     """Index the steps that are new. Short transactions, so that a recorder never waits long."""
+    unindexed = "run_rows LEFT JOIN search_progress ON run = number WHERE step_count > coalesce(steps, 0)"
+    (total,) = store.connection.execute(f"SELECT total(step_count - coalesce(steps, 0)) FROM {unindexed}").fetchone()
     behind = f"""SELECT id, number, coalesce(steps, 0), step_count
-        FROM run_rows LEFT JOIN search_progress ON run = number
-        WHERE number >= ? AND step_count > coalesce(steps, 0) ORDER BY number LIMIT {_BATCH}"""
-    number = 0
+        FROM {unindexed} AND number >= ? ORDER BY number LIMIT {_BATCH}"""
+    number = indexed = 0
     while store.connection.execute(behind, (number,)).fetchone():
         with store.writing() as connection:
             room, rows = _BATCH, list[tuple[int, str]]()
@@ -93,6 +96,8 @@ def update_index(store: Store) -> None:
                 if (room := room - len(steps)) == 0:
                     break
             connection.executemany("INSERT INTO search_words (rowid, text) VALUES (?, ?)", rows)
+        indexed += len(rows)
+        on_progress(indexed / max(total, indexed, 1))
 
 
 def _indexed(text: str) -> str:
