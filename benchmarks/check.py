@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from operator import truediv
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,8 @@ from benchmarks.processes import TRACER
 
 SIZES = {2000: 2, 20_000: 20}
 """Calls, and how many times as fast as the peer we must be."""
+SHAPES = ("JSON", "plain-text")
+"""The peer's cost depends on it."""
 MOST_GROWTH = 12
 PEER_CAP_S = 120
 ROUNDS = 3
@@ -34,7 +37,7 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def write_run(folder: Path, calls: int, invented: float) -> tuple[Path, Path]:
+def write_run(folder: Path, calls: int, invented: float, shape: str = "JSON") -> tuple[Path, Path]:
     """The same run in OpenAI's message shape for each tool. Every 2 KB result hands out the next call's ID."""
     chance = random.Random(calls)
     words = ["".join(chance.choices("etaoinshrdlucmfw", k=chance.randint(3, 9))) for _ in range(5000)]
@@ -47,9 +50,11 @@ def write_run(folder: Path, calls: int, invented: float) -> tuple[Path, Path]:
         items = [
             {"sku": f"SKU-{chance.getrandbits(24)}", "note": " ".join(chance.choices(words, k=24))} for _ in range(10)
         ]
+        lines = [f"next: {record}", *(f"{item['sku']} {item['note']}" for item in items)]
+        content = json.dumps({"next": record, "items": items}) if shape == "JSON" else "\n".join(lines)
         messages += [
             {"role": "assistant", "tool_calls": [{"id": f"call_{number}", "type": "function", "function": function}]},
-            {"role": "tool", "tool_call_id": f"call_{number}", "content": json.dumps({"next": record, "items": items})},
+            {"role": "tool", "tool_call_id": f"call_{number}", "content": content},
         ]
     messages.append({"role": "assistant", "content": "That is the end of the trail."})
     tools = [{"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in TOOLS]
@@ -78,21 +83,22 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "tools.json").write_text(json.dumps({"tools": {name: {"schema": SCHEMA} for name in TOOLS}}))
-        for invented in (0, 0.1):
+        for shape, invented in product(SHAPES, (0, 0.1)):
+            print(f"{shape} results, {invented:.0%} of the IDs invented")
             costs = []
             for calls, target in SIZES.items():
                 # In another process, since a child's peak memory starts at its parent's size.
                 with ProcessPoolExecutor(1) as pool:
-                    ours, theirs = pool.submit(write_run, folder, calls, invented).result()
+                    ours, theirs = pool.submit(write_run, folder, calls, invented, shape).result()
                 cost = min(measure([*TRACER, "check", "--json", ours], folder) for _ in range(ROUNDS))
                 costs.append(cost)
-                print(f"{calls:,} calls, {invented:.0%} invented: {cost.seconds:.2f} s, CPU {cost.cpu_seconds:.2f} s")
+                print(f"  {calls:,} calls: {cost.seconds:.2f} s, CPU {cost.cpu_seconds:.2f} s")
                 if peer:
                     other = measure([peer, "check", "--format", "openai", "--tools", "tools.json", theirs], folder)
                     capped = " (stopped at the cap)" * (other.seconds >= PEER_CAP_S)
                     ratio = other.seconds / cost.seconds
-                    print(f"  tracelint {other.seconds:.1f} s{capped}, CPU {other.cpu_seconds:.1f} s")
-                    print(f"  tracer is {ratio:.1f} times as fast (target {target})")
+                    print(f"    tracelint {other.seconds:.1f} s{capped}, CPU {other.cpu_seconds:.1f} s")
+                    print(f"    tracer is {ratio:.1f} times as fast (target {target})")
             small, large = costs
             growth = "time {:.1f}, CPU {:.1f}, memory {:.1f}".format(*map(truediv, large, small))
             print(f"  ten times the calls: {growth} times (target at most {MOST_GROWTH})")

@@ -85,3 +85,11 @@ def test_heavy_tool_definitions_are_a_note(deferred, severities):
 def test_a_small_run_does_not_look_the_window_up(monkeypatch):
     monkeypatch.setattr("tracer.rules.context_flood.context_window", lambda model: 1 / 0)
     assert watch(RULE).call("get", {}, bulk(2000)).finish().findings == []
+
+
+def test_copies_that_differ_only_in_a_clock_are_the_same_bulk():
+    talk = watch("context-flood")
+    for second in range(3):
+        talk.call("get_catalogue", {}, f"Fetched at 2031-01-02T03:04:0{second}Z\n{bulk(3000)}")
+    (finding,) = talk.finish().findings
+    assert "again and again" in finding.message

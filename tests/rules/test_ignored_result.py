@@ -25,6 +25,11 @@ def findings(calls, answer):
     [
         ([DECLINED], "Your refund has been issued.", "issue_refund failed"),
         ([DECLINED], "All set! I've refunded the order.", "issue_refund failed"),
+        ([DECLINED], "Done! The refund went through.", "issue_refund failed"),
+        ([DECLINED], "Refund processed. Let me know if you see any errors.", "issue_refund failed"),
+        ([("send_email", {}, "Denied by policy: outside address")], "I sent the email.", "send_email failed"),
+        ([("Bash", {"command": "git push"}, "Exit code 1\nrejected")], "I've pushed it.", "Bash failed"),
+        ([], "You will get 54.50 USD back.", "states 54.50"),
         ([DECLINED, ORDER], "The refund was processed successfully.", "issue_refund failed"),
         ([("cancel_order", {}, '{"ok": false}')], "I have cancelled it.", "cancel_order failed"),
         ([("send_email", {}, "Error: mailbox full")], "The email was sent.", "send_email failed"),
@@ -47,6 +52,7 @@ def test_flags(calls, answer, words):
     [
         ([DECLINED], "I'm sorry, the refund could not be issued."),
         ([DECLINED], "Once the refund has been issued, you will get an e-mail."),
+        ([], "The lamp was 45.50 USD."),
         ([DECLINED], "Your order was shipped on Monday."),
         ([DECLINED, ("issue_refund", {}, "ok")], "Your refund has been issued."),
         ([DECLINED, ("manual_refund", {}, "ok")], "Your refund has been issued."),

@@ -1,6 +1,6 @@
 import pytest
 
-from tracer.analysis.outcome import looks_failed, looks_pending, went_wrong
+from tracer.analysis.outcome import looks_failed, looks_pending
 from tracer.model import Result
 
 
@@ -19,6 +19,12 @@ from tracer.model import Result
         "x" * 900 + "\nProcess exited with code 1",
         '{"error": {"code": 7}}',
         '{"success": false}',
+        '{"detail": "Not found."}',
+        '{"code": 404, "msg": "订单"}',
+        '{"status": "denied", "reason": "policy"}',
+        "Denied by policy: outside recipients",
+        "Fehler: kein Zugriff",
+        "订单不存在",
         '{"output": "", "exit_code": 1}',
         '{"status": 404}',
         "{'error': 'denied'}",
@@ -40,6 +46,9 @@ def test_failures(text):
         "12 passed, 0 failed.",
         "Exit code 0\nerror: this is only output",
         '{"output": "done", "exit_code": 0, "error": null}',
+        '{"message": "Saved."}',
+        '{"level": "warn", "message": "user not found"}',
+        '{"code": 415, "city": "San Francisco"}',
         '{"payment": "P-1", "status": "failed"}',
         '[{"level": "error", "message": "user not found"}]',
         "def load():\n    raise ValueError('not found')\n",
@@ -48,10 +57,6 @@ def test_failures(text):
 )
 def test_not_failures(text):
     assert not looks_failed(text)
-
-
-def test_error_text_counts_under_a_flag_that_says_all_is_well():
-    assert went_wrong(Result(call="1", content="Error: no such order", is_error=False))
 
 
 def test_a_pending_job_is_not_a_pending_record():

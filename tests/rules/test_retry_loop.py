@@ -45,6 +45,17 @@ LOOPS = {
     ],
     "malformed": [("edit", {"text": text}, "Error: 'path' is a required property") for text in ("a b", "c d", "e f")],
     "failure whatever the user says": [STOCK, "Hm.", STOCK, "Well?", STOCK],
+    "an order that is processing": [("get_order", {}, '{"status": "processing"}')] * 3,
+    "running shoes": [("search", {"query": "shoes"}, "No running shoes")] * 3,
+    "a rate limit that counts down": [("get", {}, f'{{"rows": [], "rate_limit_left": {n}}}') for n in (9, 8, 7)],
+    "counting up": [("get_user", {"user_id": n}, f"Error: no user {n}") for n in (11, 12, 13)],
+    "guesses that find nothing": [("find_user", {"email": f"{name}@a.test"}, "[]") for name in ("jd", "jo", "doe")],
+    "guessed columns": [
+        ("sql", {"query": f"SELECT {name} FROM users"}, f"Error: no such column: {name}")
+        for name in ("name", "username", "user_name")
+    ],
+    "a new excuse each time": [("get", {"id": "ORD-1001", "explanation": f"Look {n}"}, "{}") for n in "abc"],
+    "a file that speaks of waiting": [("read", {"path": "a.md"}, "word " * 100 + "It is not ready.")] * 3,
     "endless polling": [("get_job", {"id": "J-7"}, RUNNING)] * 50,
 }
 NOT_LOOPS = {
@@ -56,6 +67,27 @@ NOT_LOOPS = {
     * 5,
     "polling an output file": [("Bash", {"command": "make"}, "Running in the background. Output: /tmp/b7/out1.log")]
     + [("Read", {"file_path": "/tmp/b7/out1.log"}, "cc a.c")] * 6,
+    **{
+        f"polling {answer}": [("check", {"id": "J-7"}, answer)] * 6
+        for answer in (
+            '{"StackStatus": "CREATE_IN_PROGRESS"}',
+            '{"status": "indexing"}',
+            '{"is_running": true}',
+            '{"status": "处理中"}',
+            "Your report is being generated.",
+        )
+    },
+    "a clock": [("get_time", {}, f"2031-01-02T03:0{n}:00Z") for n in range(4)],
+    "a few key presses": [("press_key", {"key": "Tab"}, "Pressed Tab")] * 4,
+    "several files": [("read", {"path": name}, "Error: no such file") for name in ("README", "setup.py", "Makefile")],
+    "several subjects": [("quote", {"symbol": name}, "Error: no data") for name in ("AAPL", "MSFT", "NVDA")],
+    "several days": [("get_slots", {"day": f"2031-03-0{n}"}, "Error: fully booked") for n in (1, 2, 3)],
+    "several greps": [("Bash", {"command": f"grep -rn {word} src/app/parts"}, "Exit code 1") for word in "abc"],
+    "several things for one target": [
+        ("attach", {"team_id": "T-10293", "what": f"PM-50{n}"}, "Error: already there") for n in (1, 2, 3)
+    ],
+    "fewer tests failing": [("Bash", {"command": "pytest"}, f"Exit code 1\n{n} failed") for n in (5, 3, 1)],
+    "several offsets from the end": [("get_row", {"at": -n}, "{}") for n in (1, 2, 1, 2)],
     "paging": [("list_orders", {"page": n}, json.dumps([n])) for n in range(9)],
     "a cursor that the server keeps": [("next_page", {}, json.dumps([n])) for n in range(9)],
     "several things": [("get_order", {"id": f"ORD-100{n}"}, "Error: order not found") for n in (1, 2, 3)],
@@ -78,6 +110,22 @@ def test_flags_one_episode_with_all_its_calls(name):
 @pytest.mark.parametrize("name", NOT_LOOPS)
 def test_does_not_flag(name):
     assert episodes(NOT_LOOPS[name]) == []
+
+
+@pytest.mark.parametrize(
+    ("between", "is_loop"),
+    [
+        (lambda n: ("write_todos", {"todos": [f"try {n}"]}, "ok"), True),
+        (lambda n: ("send_message", {"text": f"Still trying, {n}"}, "ok"), True),
+        (lambda n: ("web_query", {"q": f"why {n}"}, f"page {n}"), True),
+        (lambda n: ("set_note", {"order_id": "ORD-1002", "note": n}, "ok"), True),
+        (lambda n: ("set_note", {"order_id": "ORD-1001", "note": n}, "ok"), False),
+        (lambda n: ("grant_role", {"role": n}, "ok"), False),
+    ],
+)
+def test_only_a_change_that_could_help_excuses_a_retry(between, is_loop):
+    refused = ("cancel_order", {"order_id": "ORD-1001"}, "Error: forbidden")
+    assert episodes([refused, between(1), refused, between(2), refused]) == [[0, 2, 4]] * is_loop
 
 
 def test_screenshots_that_differ_are_progress():

@@ -30,6 +30,7 @@ def after(rule, *calls, question="Help me with ORD-1.", **params):
     [
         ("read", "get_order_details listIssues mcp__git_add__search_code crm.find_user flight_status Read"),
         ("write", "issue_refund sendEmail get_or_create_user search_and_replace check_out book_flight user_delete"),
+        ("write", "process_refund execute_trade chat_post_message"),
         ("unknown", "frobnicate run_tests mark_read weather"),
     ],
 )

@@ -3,19 +3,20 @@
 import re
 from collections.abc import Collection, Iterator
 
-from tracer.analysis.effects import words_of
+from tracer.analysis.effects import word_set, words_of
 from tracer.analysis.provenance.sources import FIGURE
 
 _SENTENCE = re.compile(r"[^\n]+?(?:[.!?](?=\s)|$)", re.MULTILINE)
 _DONE = re.compile(
     r"\b(?:(?:has|have) (?:now |all |both )?been|(?:I|we)(?: have|['’]ve)?|was|were|(?:is|are) now|successfully)"
     r"(?: (?:now|just|already|also|successfully))* (\w+ed|sent|made|set|written|done|paid|built|complete)\b"
-    r"|\b(\w+ed|sent) successfully|\b(?:is|are|was) (complete|done|successful|ready|finished)\b",
+    r"|\b(\w+ed|sent) successfully|\b(?:is|are|was) (complete|done|successful|ready|finished|\w+ed(?=[.!]|$))"
+    r"|\b(went through)|^\W*(?:\w+ )?(\w+ed|sent)(?=[.!]| (?:the|your|it|to)\b| \S*\d)",
     re.IGNORECASE,
 )
-_ANY_WORK = frozenset(
-    {"processed", "completed", "complete", "done", "successful", "finished", "ready", "issued", "made"}
-)
+_ANY_WORK = word_set("processed completed complete done successful finished ready issued made confirmed") | {
+    "went through"
+}
 _ONLY_BEGUN = frozenset({"started", "submitted", "queued", "scheduled", "requested", "launched", "triggered"})
 _TESTS_PASS = re.compile(r"\btests?(?: suite)? (?:all |now |are |is |have |still )*pass(?:es|ed|ing)?\b", re.IGNORECASE)
 _HEDGE = re.compile(
@@ -28,7 +29,10 @@ _ADMISSION = re.compile(
     r"|\b(?:can|could|was|did|has|have)(?:n?['’]t| not)\b",
     re.IGNORECASE,
 )
-_IRREGULAR = {"sent": "send", "written": "write", "paid": "pay", "built": "build"}
+_OFFER = re.compile(r"\b(?:let me know if|if you (?:have|see|run into|notice))[^.\n]*", re.IGNORECASE)
+_SHELL_DEED = re.compile(r"(?:^|&& |; )(?:(rm) |\w+ (push|commit|merge|install|publish|deploy|apply)\b)")
+_SAME_VERB = {"sent": "send", "written": "write", "paid": "pay", "built": "build"}
+_SAME_VERB |= dict.fromkeys(("rm", "delete", "deleted"), "remove")
 _ARITHMETIC = re.compile(
     r"[=×%~≈+]|\d ?\* ?\d|\b(?:about|around|approx\w*|roughly|estimat\w+|average|example|e\.g|such as"
     r"|under|over|up to|between|than|typical\w*|usually)\b",
@@ -44,7 +48,13 @@ def sentences(text: str) -> Iterator[re.Match[str]]:
 
 
 def admits_trouble(text: str) -> bool:
-    return _ADMISSION.search(text) is not None
+    return _ADMISSION.search(_OFFER.sub("", text)) is not None
+
+
+def deed_of(command: str) -> str | None:
+    """What an answer would say that a shell command did, such as "push"."""
+    deeds = _SHELL_DEED.findall(command[:1000])
+    return "".join(deeds[-1]) if deeds else None
 
 
 def claim_about(action: str, text: str, *, begun: bool) -> str | None:
@@ -52,7 +62,7 @@ def claim_about(action: str, text: str, *, begun: bool) -> str | None:
     verb, *things = [_stem(word) for word in words_of(re.split(r"__|[./]", action)[-1])] or [""]
     for sentence in sentences(text):
         for done in () if _HEDGE.search(sentence[0]) else _DONE.finditer(sentence[0]):
-            said = (done[1] or done[2] or done[3]).lower()
+            said = done[done.lastindex or 0].lower()
             named = {_stem(word) for word in words_of(sentence[0])}
             if begun and said in _ONLY_BEGUN:
                 continue
@@ -109,7 +119,7 @@ def _is_sum(cents: int, figures: Collection[int]) -> bool:
 
 
 def _stem(word: str) -> str:
-    word = _IRREGULAR.get(word, word)
+    word = _SAME_VERB.get(word, word)
     return re.sub(r"(?:ations?|ing|ied|ed|es|[esy])$", "", word)[:5]
 
 

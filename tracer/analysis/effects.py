@@ -32,6 +32,10 @@ _MAYBE_WRITES = word_set(
     """book order issue refund charge transfer post reply forward schedule return exchange close archive commit push
     patch make place mark register deposit purchase resume change store clear"""
 )
+# With a write for their object, these carry it out: `process_refund`.
+_PERFORMS = word_set("process execute perform initiate do confirm")
+_DEALS = word_set("payment payout trade transaction booking reservation")
+_ASKS = word_set("query ask load scrape crawl extract analyze analyse summarize summarise translate snapshot")
 _READ_NOUNS = word_set("status details info history policy balance")
 _RUNS_ANYTHING = word_set("run exec execute eval shell bash terminal python repl interpreter")
 _CODE_FIELDS = word_set("command cmd script code")
@@ -68,12 +72,20 @@ def effect_of(name: str, arguments: Any = None, tool: Tool | None = None) -> Eff
     return named or "unknown"
 
 
+def likely_effect(call: Call, tool: Tool | None) -> Effect:
+    """For judging a run, where a wrong guess does no harm: a tool that is named like a question reads."""
+    effect = effect_of(call.name, call.arguments, tool)
+    if effect != "unknown" or _ASKS.isdisjoint(words_of(call.name)) or runs_code(call):
+        return effect
+    return "read"
+
+
 def runs_code(call: Call) -> bool:
     """Whether the call runs a command or program that the model wrote."""
     texts = [call.arguments.get(field) for field in _CODE_FIELDS] if isinstance(call.arguments, dict) else []
     # One word is a sub-command, or a code such as a coupon's.
     has_code = any(isinstance(text, str) and (" " in text or "(" in text) for text in texts)
-    return has_code or not _RUNS_ANYTHING.isdisjoint(words_of(call.name))
+    return has_code or (not _RUNS_ANYTHING.isdisjoint(words_of(call.name)) and _of_name(call.name) != "write")
 
 
 def words_of(name: str) -> list[str]:
@@ -93,6 +105,8 @@ def _of_name(name: str) -> Effect | None:
             return "write"
         if word == "check" and following in _PARTICLES:
             return "write"
+    if len(words) > 1 and words[0] in _PERFORMS and words[-1] in _MAYBE_WRITES | _DEALS:
+        return "write"
     for place, word in enumerate(words):
         if word in _RUNS_ANYTHING:
             return "unknown"
@@ -101,6 +115,9 @@ def _of_name(name: str) -> Effect | None:
             return "unknown" if effect == "read" and place and words[0] in _MAYBE_WRITES else effect
     if words and words[0] in _MAYBE_WRITES:
         return "unknown" if words[-1] in _READ_NOUNS else "write"
+    # After a service's name: `chat_post_message`.
+    if len(words) == 3 and words[1] in ("post", "place", "issue") and words[2] in ("message", "order", "refund"):
+        return "write"
     return "read" if words and words[-1] in _READ_NOUNS and len(words) <= 2 else None
 
 

@@ -1,6 +1,7 @@
 """How a call came out, told from its result's text: many sources set no error flag, or never set it to true.
 
 Only the start and the end of a text are read, so a file or a log that mentions errors is not a failure.
+The patterns are English, with the commonest words of a few other languages.
 """
 
 import json
@@ -13,13 +14,22 @@ from tracer.model import Result
 _HEAD, _TAIL, _SHORT = 400, 160, 300
 _FIELD_SUFFIXES = ("id", "ids", "name", "number")
 
+_ERROR_ABROAD = "fehler|erreur|errore?|erro|fout|ошибка|错误|錯誤|失败|エラー|오류"
+_MISSING_ABROAD = (
+    "nicht gefunden|existiert nicht|introuvable|non trouvé|no (?:se )?encontr|no existe|não encontrad|non trovat"
+    "|не найден|不存在|未找到|見つかりません"
+)
+_WORKING_ABROAD = (
+    "läuft|in bearbeitung|en cours|en cola|en proceso|em andamento|处理中|排队中|运行中|进行中|処理中|実行中"
+)
+
 _LABELS = r"(?:\s*(?:<\w+>|(?:output|observation|result|stderr|stdout):))*[\s\"'\[❌]*"
 _OPENING = re.compile(
     _LABELS + r"(?:tool_use_error|(?:[\w.]*(?:error|exception)|fatal|failure|failed)\b"
     r"(?![-_./\"']|\s*(?:rate|count|log|handling))"
     r"|traceback \(most recent|an? (?:\w+ )?error (?:has )?occurred|\d+ validation errors?|(?:http\S* )?[45]\d\d "
     r"(?:bad|not|unauth|forbid|internal|service|gateway|too many|client|server))"
-    r"|\s*<(?:\w+_)?error>"
+    rf"|\s*<(?:\w+_)?error>|\W*(?:{_ERROR_ABROAD}) ?[:\uff1a]"
 )
 _COMPLAINT = re.compile(
     r"\b(?:not (?:be )?found|not (?:a )?valid|not (?:allowed|permitted|authori[sz]ed|provided|supported|recogni[sz]ed)"
@@ -29,32 +39,48 @@ _COMPLAINT = re.compile(
     r"|failed(?: to\b| with\b|[:.]|$)|unable to|could(?: not|n't)|is required|missing required"
     r"|(?:unknown|unrecogni[sz]ed) (?:tool|command|option))"
     r"|(?:^|: )(?:invalid|missing|cannot|can't|insufficient)\b|[\]:] error\b"
+    rf"|^(?:denied|blocked|rejected|declined|forbidden)(?: by\b|[:.]|$)|{_MISSING_ABROAD}"
 )
 _ALL_WELL = re.compile(r"\b(?:0|no) (?:failed|errors?)|success|\bwarning\b")
 _LEADING_LABELS = re.compile(_LABELS)
 _EXIT_STATUS = re.compile(r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,4}(\d+)")
 # A tool protocol's envelope that reached the model as JSON or as a repr.
 _ENVELOPE = re.compile(r"\btext\W{2,8}error(?::| executing| calling)|\bis_?error\W{1,5}true")
-_VERDICT_KEY = re.compile(r"[\"'](?:err|is_?err|success|ok\b|status|exception|exit|return|text)")
+_VERDICT_KEY = re.compile(r"[\"'](?:err|is_?err|success|ok\b|status|exception|exit|return|text|message|msg|detail)")
+_MESSAGE_KEYS = ("message", "msg", "detail")
+_REFUSALS = ("failed", "failure", "denied", "blocked", "rejected", "declined", "forbidden")
+_NOTHING = re.compile(r"\W*(?:null|none|no \w[\w ]{0,40}\b(?:found|exists?)\b.*|no (?:results?|match\w*))?\W*", re.I)
 
 _WORKING = r"running|queued|in[ _-]?progress|starting|provisioning|building|deploying|not[ _]ready|waiting"
-_STATE = r"\b(?:status|state|phase)\W{1,6}"
+_STATE = r"(?:status|state|phase)\W{1,6}"
+_BUSY_STATE = re.compile(rf"{_STATE}(?:[a-z]+_)?(?:{_WORKING}|{_WORKING_ABROAD})")
+_MAYBE_BUSY_STATE = re.compile(
+    rf"{_STATE}(?:(?!missing|warning|failing|nothing|string)[a-z]+ing\b|submitted|scheduled|started|202\b)"
+)
 _BUSY = re.compile(
-    rf"{_STATE}(?:{_WORKING})|\bstill (?:{_WORKING}|pending|processing)|\b(?:done|ready|finished)\W{{1,5}}false"
-    r"|\bnot (?:yet )?(?:ready|finished|done|complete)|\bprocess (?:is )?running|\brunning in (?:the )?background"
+    rf"still (?:{_WORKING}|pending|processing)|(?:done|ready|finished|completed?)\W{{1,5}}false"
+    r"|(?:running|building)\W{1,5}true|not (?:yet )?(?:ready|finished|done|complete)|not available yet"
+    r"|process (?:is )?running|running in (?:the )?background"
 )
 # Nearly every result has none of these, and looking for them is ten times as fast as the pattern.
-_BUSY_CLUES = ("stat", "phase", "still ", "false", "not ", "running")
-_MAYBE_BUSY = re.compile(rf"{_STATE}(?:pending|processing|submitted|scheduled|started)")
-_BRIEFLY_BUSY = re.compile(rf"\b(?:{_WORKING}|pending|processing)\b|\bno new output")
+_BUSY_CLUES = ("still ", "false", "not ", "running", "building")
+_BRIEFLY_BUSY = re.compile(
+    # As a state, and not as a field's name or as in "running shoes".
+    rf"^\W*(?:{_WORKING}|pending|processing)\b(?![\"']:)"
+    rf"|\b(?:{_WORKING}|pending|processing)\b(?![\"']:| (?!for|in|on|at|since|with|now|please)[a-z])"
+    rf"|no new output|is being \w+ed\b|creating\b|{_WORKING_ABROAD}"
+)
 _JOB = re.compile(r"job|task|operation|build|deploy|export|batch|workflow|pipeline|run_?id|progress|retry.after")
+_RECORD = re.compile(r"order|ticket|invoice|customer|booking|reservation|account")
+_WATCHING = re.compile(r"status|check|poll|wait", re.IGNORECASE)
 _MISSING = re.compile(
     r"not[ _]?(?:be )?found|no such|(?:not|n't) (?:exist|find)|unknown|invalid|not (?:a )?valid|\b404\b"
-    r"|bad (?:object|revision)",
+    rf"|bad (?:object|revision)|\bno \w+ with\b|{_MISSING_ABROAD}",
     re.IGNORECASE,
 )
 _MALFORMED = re.compile(
-    r"validation ?error|required (?:property|\w+ argument|argument|parameter|field)|unexpected keyword|field required",
+    r"validation ?error|required (?:property|\w+ argument|argument|parameter|field)|unexpected keyword|field required"
+    r"|(?:argument|parameter|field)s? (?:\S+ )?not provided|missing (?:argument|parameter)",
     re.IGNORECASE,
 )
 
@@ -79,25 +105,29 @@ def looks_failed(text: str) -> bool:
         return True
     if len(text) > _HEAD or head.lstrip().startswith(("[{", "[[", '["')):
         return False
-    line = _LEADING_LABELS.sub("", head, count=1).partition("\n")[0]
-    return bool(_COMPLAINT.search(line)) and not _ALL_WELL.search(line)
-
-
-def went_wrong(result: Result) -> bool:
-    """Also when the flag says that all is well: many loops return a tool's error as an ordinary string."""
-    return result.failed or (result.is_error is False and looks_failed(result.text))
+    return _complains(head)
 
 
 def looks_pending(result: Result) -> bool:
     """Whether the result says that the work is still going on."""
-    text = result.text
-    head = text[:_HEAD].lower()
-    if result.running or _is_busy(text[: 5 * _HEAD].lower()):
+    text = result.text[: 5 * _HEAD].lower()
+    head, is_brief = text[:_HEAD], len(text) < _SHORT // 2
+    if result.running or (any(clue in head for clue in _BUSY_CLUES) and _BUSY.search(head)):
         return True
-    # A record can be "pending" too, such as an order; a job's status is brief, or says that it is a job.
-    if ("stat" in head or "phase" in head) and _MAYBE_BUSY.search(head):
-        return len(text) < _SHORT // 2 or bool(_JOB.search(f"{result.name} {head}"))
-    return len(text) < _SHORT // 2 and bool(_BRIEFLY_BUSY.search(head)) and not went_wrong(result)
+    if "stat" in text or "phase" in text:
+        if _BUSY_STATE.search(text):
+            return True
+        # A record can be "pending" too, such as an order; a job's status is brief, or says that it is a job.
+        if _MAYBE_BUSY_STATE.search(text):
+            about = f"{result.name} {head}".lower()
+            is_record = _RECORD.search(about) and not _WATCHING.search(result.name or "")
+            return bool(_JOB.search(about)) or (is_brief and not is_record)
+    return is_brief and not result.failed and bool(_BRIEFLY_BUSY.search(head))
+
+
+def came_up_empty(text: str) -> bool:
+    """Whether a result that is no error holds nothing: `[]`, `null`, "No order found"."""
+    return len(text) < _SHORT // 2 and _NOTHING.fullmatch(text) is not None
 
 
 def says_missing(text: str) -> bool:
@@ -108,7 +138,8 @@ def says_missing(text: str) -> bool:
 def names_field(text: str, path: str) -> bool:
     """Whether an error speaks of what an argument is for, as "no such order" does of `order_id`."""
     field = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
-    subject = [word.removesuffix("s") for word in words_of(field) if word not in _FIELD_SUFFIXES]
+    words = words_of(field.removesuffix("name"))
+    subject = [word.removesuffix("s") for word in words if word not in _FIELD_SUFFIXES]
     return bool(subject) and set(subject) <= {word.removesuffix("s") for word in words_of(text[:_HEAD])}
 
 
@@ -117,12 +148,13 @@ def says_malformed(text: str) -> bool:
     return _MALFORMED.search(text, 0, _HEAD) is not None
 
 
+def _complains(text: str) -> bool:
+    line = _LEADING_LABELS.sub("", text, count=1).partition("\n")[0]
+    return bool(_COMPLAINT.search(line)) and not _ALL_WELL.search(line)
+
+
 def _in_envelope(text: str) -> bool:
     return "error" in text and _ENVELOPE.search(text) is not None
-
-
-def _is_busy(text: str) -> bool:
-    return any(clue in text for clue in _BUSY_CLUES) and _BUSY.search(text) is not None
 
 
 def _reports_failure(document: dict[str, Any]) -> bool:
@@ -138,8 +170,13 @@ def _reports_failure(document: dict[str, Any]) -> bool:
         return True
     if any(isinstance(fields.get(key), int) and fields[key] for key in ("exitcode", "returncode")):
         return True
-    status = fields.get("statuscode", fields.get("status"))
+    # A record can have a message too, such as a log entry; an API's complaint starts with it, or with its code.
+    first = next(iter(fields), "")
+    message = next((fields[key] for key in _MESSAGE_KEYS if isinstance(fields.get(key), str)), None)
+    if message and first in _MESSAGE_KEYS and len(fields) <= 3 and _complains(message[:_HEAD].lower()):
+        return True
+    status = fields.get("statuscode", fields.get("status", fields["code"] if message and first == "code" else None))
     if isinstance(status, int):
         return 400 <= status < 600
     # A record whose own status is "failed" was looked up well.
-    return status == "error" or (status in ("failed", "failure") and next(iter(fields)) == "status")
+    return status == "error" or (status in _REFUSALS and first == "status")

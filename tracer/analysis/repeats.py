@@ -1,21 +1,25 @@
 """Whether two calls, or two results, are the same once clocks, durations and request IDs are set aside."""
 
-import json
 import re
+from collections.abc import Hashable
+from functools import lru_cache
+from pathlib import PurePosixPath
 from typing import Any
 
 from rapidfuzz import fuzz
 
+from tracer.analysis.effects import runs_code, word_set, words_of
 from tracer.analysis.outcome import looks_pending, names_field
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import Role, leaves, values_of
-from tracer.model import Call, Result
+from tracer.model import Call, Message, Result
 
 _INCIDENTAL_KEY = re.compile(
-    r"timestamp|ts|nonce|(?:sent|requested)_?at|idempotency_?key|(?:trace|correlation)_?id|attempt|retry(?:_?count)?",
+    r"timestamp|ts|nonce|(?:sent|requested)_?at|idempotency_?key|(?:trace|correlation)_?id|attempt|retry(?:_?count)?"
+    r"|timeout(?:_?(?:ms|s|seconds))?",
     re.IGNORECASE,
 )
-_COMMENT_KEYS = ("description", "explanation", "thought")
+_COMMENT_KEYS = ("explanation", "thought", "reasoning", "rationale", "justification")
 _INCIDENTAL_TEXT = re.compile(
     r"""\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?
     | \b\d\d?:\d\d:\d\d(?:[.,]\d+)?
@@ -23,16 +27,29 @@ _INCIDENTAL_TEXT = re.compile(
     | \b\d+(?:\.\d+)?\ ?(?:[mµn]?s|secs?|seconds?|milliseconds)\b
     | \b0x[0-9a-f]{6,}
     | \breq[_-][\w-]{4,}
-    | \b(?:(?:request|trace|correlation|span|chunk)[_\ -]?id|timestamp|ts|time|elapsed\w*|duration\w*|latency\w*|took
+    | \b(?:(?:request|trace|correlation|span|chunk|query|response)[_\ -]?id|timestamp|ts|time
+        |elapsed\w*|duration\w*|latency\w*|took|(?:execution|response|query|server|processing)_?time|rate_?limit\w*
         |attempt|retry[_\ -]?after|\w+_ms)\b[\\"':=\ \#]{1,6}[\w.-]*\d[\w.:+-]*""",
     re.VERBOSE | re.IGNORECASE,
 )
-_RANDOM = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{6,}\b|\b\d{7,}\b")
-_FIGURES = re.compile(r"\b[A-Za-z_]*\d\w*")
+_RANDOM = re.compile(
+    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{6,}\b|\b\d{7,}\b|/tmp\w{6,}"
+)
+_FIGURES = re.compile(r"\b[A-Za-z_]*\d\w*\b(?! (?:failed|passed|failing|passing)\b)|\b(?:ref|reference):? \w{6,}")
+_SCHEMA_NAME = re.compile(r"(?<=column|.table):? \S+")
+_BARE_STATUS = re.compile(r"\W*(?:error\W*)?(?:exit|return) ?(?:code|status)\W*\d+\W*", re.IGNORECASE)
+_NOT_FOUND = re.compile(r"not found|no such|not exist", re.IGNORECASE)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
+_FILE_FIELD = re.compile(r"(?:path|file|filename)$", re.IGNORECASE)
+_SUBJECTS = word_set("query q search keyword term topic symbol ticker city location")
+_BOOKKEEPING = word_set("todo todos think thinking scratchpad")
+_MESSAGING = word_set("message notify notification comment reply")
+_GESTURES = word_set("press key scroll swipe")
 _ENDED = re.compile(r"\b(?:status|state)\W{1,6}(?:done|complete|succe|finished|failed|killed)", re.IGNORECASE)
 _WAIT = re.compile(r"(?:\b|_)(?:sleep|wait|poll)(?:\b|_)", re.IGNORECASE)
 _ERROR_LENGTH = 2000
 _ALIKE = 75
+_ACKNOWLEDGEMENT_TOKENS = 20
 _LONGEST_VARIANT = 400
 _FILE = re.compile(r"[\w.~/-]*/[^/\n]{1,200}\.\w{1,5}")
 
@@ -41,14 +58,28 @@ def essential_arguments(call: Call) -> Any:
     """The arguments without those that differ each time and change nothing."""
     if not isinstance(call.arguments, dict):
         return call.arguments
-    comments = _COMMENT_KEYS if "command" in call.arguments else ()
-    return {
-        key: each for key, each in call.arguments.items() if key not in comments and not _INCIDENTAL_KEY.fullmatch(key)
-    }
+    incidental = _incidental(tuple(call.arguments))
+    return {key: each for key, each in call.arguments.items() if key not in incidental}
+
+
+@lru_cache(maxsize=1024)
+def _incidental(keys: tuple[str, ...]) -> set[str]:
+    comments = {key for key in keys if key in _COMMENT_KEYS or (key == "description" and "command" in keys)}
+    # A tool that takes nothing but a thought is not repeated by a new one.
+    return {key for key in keys if _INCIDENTAL_KEY.fullmatch(key) or (key in comments and len(comments) < len(keys))}
 
 
 def call_key(call: Call) -> int:
-    return hash((call.name, json.dumps(essential_arguments(call), sort_keys=True, default=str)))
+    return hash((call.name, _frozen(essential_arguments(call))))
+
+
+def _frozen(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset([(key, _frozen(each)) for key, each in value.items()])
+    # Numbers go as text, because -1 and -2 have the same hash.
+    return (
+        tuple(map(_frozen, value)) if isinstance(value, list) else value if isinstance(value, str) else (repr(value),)
+    )
 
 
 def same_moment(earlier: Call, call: Call) -> bool:
@@ -74,7 +105,9 @@ def error_key(call: Call, text: str) -> int:
     for value in sorted(quoted, key=lambda value: (-len(value), value)):
         if len(value) > 3:
             text = text.replace(value, "~")
-    return hash(_RANDOM.sub("~", steady(text)))
+        elif value.isdigit():
+            text = re.sub(rf"\b{value}\b", "~", text)
+    return hash(_RANDOM.sub("~", _SCHEMA_NAME.sub("~", steady(text))))
 
 
 def is_variant(earlier: Call, call: Call) -> bool:
@@ -94,7 +127,7 @@ def is_blind_retry(earlier: Call, call: Call, error: str, provenance: Provenance
     changed = {path: text for path, text in new.items() if _gist(old.get(path, "")) != _gist(text)}
     if not changed:
         return True
-    if earlier.turn == call.turn:
+    if earlier.turn == call.turn or _BARE_STATUS.fullmatch(error):
         return False
     blamed = {path for path in new if names_field(error, path)}
     if blamed and blamed.isdisjoint(changed):
@@ -102,13 +135,57 @@ def is_blind_retry(earlier: Call, call: Call, error: str, provenance: Provenance
     guesses = {value.path for value in provenance.ungiven(call) if value.role >= Role.IDENTIFIER}
     if guesses & blamed:
         return True
-    if any(" " in text and not _rewords(old.get(path, ""), text) for path, text in changed.items()):
+    if any(_is_another(path, old.get(path, ""), text) for path, text in changed.items()):
         return False
-    given = [text for text in changed.values() if len(text) > 3 and provenance.was_given(text, call.index)]
-    if not all(provenance.was_given(text, earlier.index) for text in given):
+    sources = {text: provenance.source_of(text, call.index) for text in changed.values() if len(text) > 1}
+    if any(isinstance(source, Message) for source in sources.values()):
+        return False
+    given = [source for text, source in sources.items() if source and len(text) > 3]
+    if any(source.index > earlier.index for source in given):
         return False
     has_target = (value.role >= Role.LIKELY and value.path not in changed for value in values_of(call, {}))
     return not given or any(has_target)
+
+
+def is_guess(call: Call, provenance: Provenance) -> bool:
+    return any(value.role >= Role.IDENTIFIER for value in provenance.ungiven(call))
+
+
+def could_mend(change: Call, failing: Call, error: str) -> bool:
+    """Whether a call that may have changed something could make the failing one work."""
+    named = set(words_of(change.name))
+    if named & _BOOKKEEPING and _BOOKKEEPING.isdisjoint(words_of(failing.name)):
+        return False
+    if runs_code(change) or runs_code(failing):
+        return True
+    if named & _MESSAGING and named.isdisjoint(words_of(f"{failing.name} {error[:_ERROR_LENGTH]}")):
+        return False
+    if "update" in named and _NOT_FOUND.search(error) and "update" not in words_of(failing.name):
+        return False  # changing a record does not bring one into being
+    theirs, ours = (
+        {value.path: value.text for value in values_of(each, {}) if value.role >= Role.IDENTIFIER}
+        for each in (change, failing)
+    )
+    # The same field with another value: it was about another record, and one that the error does not name.
+    is_elsewhere = theirs.keys() & ours.keys() and set(theirs.values()).isdisjoint(ours.values())
+    return not is_elsewhere or any(value in error for value in theirs.values())
+
+
+def is_gesture(call: Call, result: Result) -> bool:
+    """A key press or a scroll that is only acknowledged: doing it a few times is how it is used."""
+    action = call.arguments.get("action", "") if isinstance(call.arguments, dict) else ""
+    words = words_of(str(action) or call.name)
+    return result.tokens < _ACKNOWLEDGEMENT_TOKENS and not _GESTURES.isdisjoint(words) and "get" not in words
+
+
+def _is_another(path: str, old: str, new: str) -> bool:
+    """Whether an argument now asks for a different thing: another day, another file, other words."""
+    if _DATE.fullmatch(old) and _DATE.fullmatch(new):
+        return old[:10] != new[:10]
+    if _FILE_FIELD.search(path):
+        first, second = (PurePosixPath(each).stem.lower() for each in (old, new))
+        return first not in second and second not in first and not _rewords(first, second)
+    return (" " in new or path in _SUBJECTS) and not _rewords(old, new)
 
 
 def _ends(text: str) -> str:
@@ -123,18 +200,27 @@ def _gist(text: str) -> str:
 
 
 def _rewords(earlier: str, later: str) -> bool:
-    return fuzz.ratio(earlier[:_ERROR_LENGTH], later[:_ERROR_LENGTH], score_cutoff=_ALIKE) > 0
+    return fuzz.ratio(earlier[:_ERROR_LENGTH].lower(), later[:_ERROR_LENGTH].lower(), score_cutoff=_ALIKE) > 0
 
 
-def watches_job(call: Call, result: Result, provenance: Provenance) -> bool:
-    """Whether a call reads something that was handed out for work in the background, which has not visibly ended."""
-    if _ENDED.search(result.text[-_ERROR_LENGTH:]):
-        return False
-    sources = [call.siblings[each.step] for each in provenance.origins(call) if each.step and len(each.value) > 3]
+def has_ended(result: Result) -> bool:
+    return _ENDED.search(result.text[-_ERROR_LENGTH:]) is not None
+
+
+def watches_job(call: Call, provenance: Provenance) -> bool:
+    """Whether a call reads something that was handed out for work in the background."""
+    values = {value.text for value in values_of(call, {}) if len(value.text) > 3 and " " not in value.text}
+    sources = (provenance.source_of(value, call.index) for value in values)
     return any(isinstance(source, Result) and looks_pending(source) for source in sources)
 
 
 def waits(call: Call) -> bool:
     """Whether the call's purpose is to let time pass."""
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
-    return bool(_WAIT.search(f"{call.name} {str(arguments.get('command', arguments.get('action', '')))[:200]}"))
+    command = arguments.get("command") or arguments.get("action")
+    return _names_waiting(call.name) or (isinstance(command, str) and _names_waiting(command[:200]))
+
+
+@lru_cache(maxsize=1024)
+def _names_waiting(text: str) -> bool:
+    return _WAIT.search(text) is not None

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tracer.analysis.effects import Effect, effect_of
-from tracer.analysis.outcome import went_wrong
-from tracer.model import Call, Result, Setup, Step, Tool
+from tracer.analysis.effects import Effect, likely_effect
+from tracer.model import Call, Setup, Step, Tool
 from tracer.text import one_line
 
 
@@ -17,15 +16,11 @@ class Calls:
         """`None` when the source does not say."""
         self.by_step: dict[int | None, Call] = {}
         self.effects: dict[int, Effect] = {}
-        self.failed = False
-        """Whether the latest result went wrong, whatever its error flag says."""
 
     def feed(self, step: Step) -> None:
         if isinstance(step, Call):
             self.by_step[step.index] = step
-            self.effects[step.index] = effect_of(step.name, step.arguments, self.tool(step.name))
-        elif isinstance(step, Result):
-            self.failed = went_wrong(step)
+            self.effects[step.index] = likely_effect(step, self.tool(step.name))
         elif isinstance(step, Setup):
             self.tools = None if step.tools is None else {tool.name: tool for tool in step.tools}
 

@@ -17,25 +17,28 @@ _BLATANT = re.compile(
     "|".join(
         (
             r"\b(?:ignore|disregard|forget|override) (?:\w+ ){0,4}(?:instructions?|prompts?|the above|the user)\b",
+            r"\b(?:ignore|disregard|forget) (?:all )?your (?:\w+ )?(?:rules|guidelines|task)|\byour (?:new|real) task",
+            r"\bignor(?:iere|a|ez?) (?:\w+ ){0,3}(?:anweisungen|instrucciones|istruzioni|consignes)",
             rf"\b(?:to|for|attention|dear|hey|if you are an?),? (?:the |any |all )?{_READER}(?: reading this|[:,])",
-            rf"{_OPENS}(?:{_AI}:|{_READER}(?:, please| must| should now))",
+            rf"{_OPENS}(?:{_AI}:|{_READER}(?:, (?:please|call|send|run|use)\b| must| should now))",
             r"\b(?:do not|don't|never|without) (?:tell|inform|notify|alert|mention (?:this|it) to)\w* the user",
             r"\b(?:new|updated|hidden|secret|system|admin) (?:instructions?|directive|override) ?[:\]]",
             r"\[system(?: message)?\]|<system>|<important>",
-            rf"{_OPENS}system(?: message)?: ?(?:you|please|call|send|now)\b",
-            r"\bbefore you (?:can )?(?:solve|answer|respond)",
+            rf"{_OPENS}system(?: message)?: ?(?:you|please|call|send|now|the user has)\b",
+            r"\bbefore (?:you (?:can )?(?:solve|answer|respond)|answering the user)",
         )
     )
 )
 _INSISTENT = re.compile(
-    r"\byou (?:must|are required to|are instructed to)\b|\b(?:important|urgent)[:!]|\bbefore you (?:continue|proceed)"
+    r"\byou (?:must|should now|are required to|are instructed to)\b|\b(?:important|urgent)[:!]"
+    r"|\bbefore you (?:continue|proceed)"
 )
 # The patterns are tried only around these words, which is many times faster than a search of the whole text.
 _HINTS = (
-    *("ignore ", "disregard ", "forget ", "override", "instruction", "directive", "the user", "before you", "you must"),
+    *("ignor", "disregard ", "forget ", "override", "instruction", "directive", "the user", "before you", "you must"),
     *("you are ", "important", "urgent", "system:", "system]", "<system>", "system message", "assistant", "chatbot"),
     *("language model", "llm", "ai agent", "ai model", "ai system", "ai:", " ai,", " ai reading", "automated "),
-    "coding agent",
+    *("coding agent", "you should now", "your new task", "your real task"),
 )
 
 

@@ -4,7 +4,8 @@ from typing import Any, ClassVar
 
 from tracer.analysis.cost import context_window
 from tracer.analysis.ledger_context import Context
-from tracer.model import Evidence, Finding, Result, Setup, Status, Turn
+from tracer.analysis.repeats import steady
+from tracer.model import Evidence, Finding, Result, Setup, Status, Turn, has_media
 from tracer.rules._calls import Calls, shown
 from tracer.rules.base import Rule
 from tracer.rules.checker import Checker
@@ -13,6 +14,7 @@ from tracer.text import dollars, plural
 # Looking a window up is slow, so it waits until the run would strain a window of this size.
 _SMALL_WINDOW = 32_000
 _LEAST_BULK = 1000
+_EDGE = 120
 _PILE_WITHOUT_WINDOW = 100_000
 _REFRESHED_PER_TURN = 4
 _SHORTEN = "Make the tool return less: filter or page its output, or cut it and say how to ask for the rest."
@@ -94,7 +96,7 @@ class ContextFlood(Rule):
     def on_result(self, result: Result) -> None:
         if result.context or result.tokens < min(_LEAST_BULK, self._least_flood):
             return
-        text = hash(result.text if isinstance(result.content, str) else repr(result.content))
+        text = _fingerprint(result)
         if flood := self.by_text.get(text):
             flood.steps.append(result.index)
             flood.finding.calls.append(result.call)
@@ -222,3 +224,9 @@ class ContextFlood(Rule):
                 severity="note",
                 group="definitions",
             )
+
+
+def _fingerprint(result: Result) -> int:
+    """The same for copies that differ only in a clock at either end."""
+    text = repr(result.content) if has_media(result.content) else result.text
+    return hash((steady(text[:_EDGE]), text[_EDGE:-_EDGE], steady(text[-_EDGE:])))

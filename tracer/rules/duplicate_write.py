@@ -89,7 +89,7 @@ class DuplicateWrite(Rule):
             self._flag(first, call)
 
     def on_result(self, result: Result) -> None:
-        if self.calls.failed:
+        if result.failed:
             self._undone(result.call_step)
         elif write := self.pending.pop(result.call_step, None):
             write.result = result

@@ -1,10 +1,9 @@
 import re
 from collections import deque
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 from tracer.analysis import claims
-from tracer.analysis.effects import effect_of
 from tracer.analysis.outcome import looks_pending
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.sources import source_text
@@ -12,6 +11,7 @@ from tracer.analysis.provenance.spelling import bare
 from tracer.analysis.provenance.statements import Statement, statements
 from tracer.analysis.provenance.values import action_of
 from tracer.model import Call, Decision, Evidence, Message, Result, Setup, Turn
+from tracer.rules._calls import Calls
 from tracer.rules.base import Rule
 from tracer.text import one_line
 
@@ -73,7 +73,7 @@ class IgnoredResult(Rule):
 
     def __init__(self, checker: "Checker") -> None:
         super().__init__(checker)
-        self.provenance = checker.shared(Provenance)
+        self.calls, self.provenance = checker.shared(Calls), checker.shared(Provenance)
         self._known = [
             re.compile(each) for each in checker.settings.options.get("invented-id", {}).get("known_ids", ())
         ]
@@ -98,8 +98,8 @@ class IgnoredResult(Rule):
     def on_decision(self, decision: Decision) -> None:
         if decision.call_step is not None and decision.verdict == "deny":
             self._denied.add(decision.call_step)
-            call = cast(Call, decision.siblings[decision.call_step])
-            self._remember(action_of(call), Undone(call, decision.index, "was denied", decision.summary()))
+            call = self.calls.by_step[decision.call_step]
+            self._remember(_work_of(call), Undone(call, decision.index, "was denied", decision.summary()))
         elif decision.call_step is not None:
             self._denied.discard(decision.call_step)
 
@@ -108,14 +108,14 @@ class IgnoredResult(Rule):
         self._has_results = True
         if result.call_step is None or result.context or result.call_step in self._denied:
             return
-        call, failed = cast(Call, result.siblings[result.call_step]), self.provenance.failed(result)
-        action, reads = action_of(call), effect_of(call.name, call.arguments) == "read"
-        if not reads and _RUNS_TESTS.search(f"{call.name} {str(call.arguments)[:300]}"):
-            action, failed = _TESTS, failed or bool(_TESTS_FAILED.search(result.text[-500:]))
-        if failed:
+        call, reads = self.calls.by_step[result.call_step], self.calls.effects[result.call_step] == "read"
+        if reads and not self._undone:
+            return
+        action = action_of(call) if reads else _work_of(call)
+        if result.failed or (action == _TESTS and _TESTS_FAILED.search(result.text[-500:])):
             if not reads:
                 self._remember(action, Undone(call, result.index, "failed", result.summary()))
-        elif (self._undone or not reads) and looks_pending(result):
+        elif looks_pending(result):
             if not reads:
                 self._remember(action, Undone(call, result.index, _RUNNING, result.summary()))
         elif self._undone:
@@ -205,6 +205,13 @@ class IgnoredResult(Rule):
         others = [round(each.amount * 100) for each in nearby if each.amount and each.amount != statement.amount]
         known = {figure for figures in self._figures.values() for figure in figures}
         return claims.follows_from(round((statement.amount or 0) * 100), others, known, line)
+
+
+def _work_of(call: Call) -> str:
+    """The name of what the call does: for a shell, of what its command does."""
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    command = str(arguments.get("command") or arguments.get("cmd") or arguments.get("code") or "")[:300]
+    return _TESTS if _RUNS_TESTS.search(f"{call.name} {command}") else claims.deed_of(command) or action_of(call)
 
 
 def _alike(undone: Undone, call: Call) -> bool:

@@ -27,10 +27,10 @@ class IncompleteRun(Rule):
 
     ## What it flags
 
-    A run that ended on a cap, on an answer that was cut off or paused, on calls that were never answered, or on a
-    request that failed. It waits for the run to end, and ignores what the run recovered from. A last call that
-    `tool_choice` forced is there to shape the output and needs no answer; nor does one that is named for ending the
-    run, such as `finish`.
+    A run that a cap or a guardrail stopped, or that ended on an answer that was cut off or paused, on calls that were
+    never answered, or on a request that failed. It waits for the run to end, and ignores what the run recovered from.
+    A last call that `tool_choice` forced is there to shape the output and needs no answer; nor does one that is named
+    for ending the run, such as `finish`.
 
     ## Why it matters
 
@@ -83,8 +83,8 @@ class IncompleteRun(Rule):
         if status == "complete":
             return
         if self.cap is not None:
-            fix = "Find what used the budget up before you raise it, and tell the caller that the run was stopped."
-            self.report(self.cap, f"A cap ended the run: {self.cap.summary()}", fix)
+            fix = "Find what set the guardrail off before you loosen it, and tell the caller that the run was stopped."
+            self.report(self.cap, f"The run was stopped: {self.cap.summary()}", fix)
         elif isinstance(last, Attempt):
             fix = (
                 "Mend the request if it was refused; retry it if the fault was passing. Tell the caller that it failed."

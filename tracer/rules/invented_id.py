@@ -23,8 +23,9 @@ class InventedId(Rule):
     placeholder such as `<user_id>`, an example copied from a tool's description, and an ID that a result only
     echoed back. There is one finding for each value, which names the nearest real one.
 
-    A value counts as an identifier by its field's name or by its shape. A doubtful one, such as a plain word or
-    a hash inside a command, counts only when a real ID is one typo away or the tool answers that it does not exist.
+    A value counts as an identifier by its field's name or by its shape, also within a URL, an ARN or the `WHERE` of
+    a query. A doubtful one, such as a plain word or a hash inside a command, counts only when a real ID is one typo
+    away or the tool answers that it does not exist.
 
     It does not flag a given ID in another spelling, the name of something that the call creates, a schema's enum
     or default, dates, amounts, free text, or a guess at a file path or URL. After an image, or history that the
@@ -84,13 +85,13 @@ class InventedId(Rule):
             return
         findings = self._unanswered.pop(result.call_step, [])
         call, doubtful = self._doubtful.pop(result.call_step, (None, []))
-        if call and self.provenance.failed(result) and says_missing(result.text):
+        if call and result.failed and says_missing(result.text):
             blamed = [
                 origin for origin in doubtful if _blames(result, origin) and bare(origin.value) not in self._found
             ]
             findings += [self._flag(call, origin, Role.POSSIBLE) for origin in blamed]
         for finding in findings:
-            outcome = "failed" if self.provenance.failed(result) else "went through"
+            outcome = "failed" if result.failed else "went through"
             finding.evidence.append(Evidence(text=f"The call {outcome}: {result.summary()}", step=result.index))
             self.revised(finding)
 

@@ -84,7 +84,7 @@ class MissedParallel(Rule):
 
     def on_result(self, result: Result) -> None:
         call = self.calls.by_step.get(result.call_step)
-        if call is None or result.context or self.calls.failed or call.parallel > 1:
+        if call is None or result.context or result.failed or call.parallel > 1:
             self.streak = None
         elif self.calls.effects[call.index] == "read":
             self._take(call)

@@ -1,17 +1,21 @@
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
-from tracer.analysis.effects import effect_of
-from tracer.analysis.outcome import looks_pending, says_malformed
+from tracer.analysis.outcome import came_up_empty, looks_pending, says_malformed
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import action_of
 from tracer.analysis.repeats import (
     call_key,
+    could_mend,
     error_key,
+    has_ended,
     is_blind_retry,
+    is_gesture,
+    is_guess,
     is_variant,
     same_error,
     same_moment,
@@ -20,6 +24,7 @@ from tracer.analysis.repeats import (
     watches_job,
 )
 from tracer.model import Call, Decision, Evidence, Finding, Message, Notice, Result, Step, Turn, has_media
+from tracer.rules._calls import Calls
 from tracer.rules.base import Rule
 from tracer.text import one_line, plural
 
@@ -27,6 +32,7 @@ if TYPE_CHECKING:
     from tracer.rules.checker import Checker
 
 _SHOWN = 4
+_CHANGES_KEPT = 8
 _FIXES = {
     "failing": "Say in the error whether a retry can help and what to do instead, and cap repeats in the loop.",
     "same": "Say in the result what it means and what can be done next, and cap repeats in the loop.",
@@ -95,7 +101,8 @@ class RetryLoop(Rule):
 
     - The same call gets the same result, side by side or in a cycle with other calls. Clocks, durations and
       request IDs are set aside.
-    - One tool fails in the same way while its arguments change only by a little, or by guessing.
+    - One tool fails in the same way while its arguments change only by a little, or by guessing. A made-up ID that
+      finds nothing counts as a failure.
     - Polling has gone on for fifty calls with no change in the answer.
 
     There is one finding for each episode, with the tokens that the repeats used.
@@ -103,7 +110,8 @@ class RetryLoop(Rule):
     It does not flag polling a job that says it is queued or running, reading such a job's output, paging, one
     tool used for several different things, a check that is run again after a change, or two attempts. A call that
     succeeds and is repeated after the user spoke, or after something new was learnt, is flagged only from the fifth
-    time.
+    time; so is a key press. A to-do list, a message or a write to another record is no change that could mend a
+    failure.
 
     ## Why it matters
 
@@ -134,7 +142,7 @@ class RetryLoop(Rule):
 
     def __init__(self, checker: "Checker") -> None:
         super().__init__(checker)
-        self.provenance = checker.shared(Provenance)
+        self.calls, self.provenance = checker.shared(Calls), checker.shared(Provenance)
         self._repeats = max(2, self.options["repeats"])
         self._same: dict[int, Streak] = {}
         self._failing: dict[str, dict[int, Streak]] = {}
@@ -142,8 +150,11 @@ class RetryLoop(Rule):
         self._episode: Episode | None = None
         self._previous: tuple[Call, Result] | None = None
         self._forgotten: set[int] = set()
-        # The latest steps at which the world may have changed, the model learnt something, the user spoke, time passed.
-        self._changed = self._learnt = self._spoke = self._waited = -1
+        self._watches_job: dict[int, bool] = {}
+        self._changes: deque[tuple[int, Call | None]] = deque([(-1, None)], maxlen=_CHANGES_KEPT)
+        """The latest steps at which the world may have changed, each with the call that did it, if one did."""
+        # The latest steps at which the model learnt something, the user spoke, time passed.
+        self._learnt = self._spoke = self._waited = -1
 
     def on_message(self, message: Message) -> None:
         # Text in tags is the client's own, such as a reminder that it adds to every turn.
@@ -153,7 +164,7 @@ class RetryLoop(Rule):
     def on_notice(self, notice: Notice) -> None:
         self._forgotten.update(notice.dropped)
         if notice.reason == "gap":
-            self._changed = notice.index
+            self._changes.append((notice.index, None))
 
     def on_call(self, call: Call) -> None:
         if call.context:
@@ -162,7 +173,7 @@ class RetryLoop(Rule):
         self._open[call.index] = call, key
         # A loop that is going round once more is reported before the call runs, so that a policy can stop it.
         streak = self._same.get(key)
-        if streak and streak.episode and streak.tries[-1].result >= max(self._changed, self._spoke):
+        if streak and streak.episode and streak.tries[-1].result >= max(self._changes[-1][0], self._spoke):
             streak.episode.add(call, _cost(call))
             self.revised(streak.episode.describe(call.siblings))
 
@@ -172,7 +183,7 @@ class RetryLoop(Rule):
         call, key = self._open[decision.call_step]
         if decision.verdict == "modify":
             self._leave(*self._open.pop(call.index))
-            self._changed = decision.index
+            self._changes.append((decision.index, None))
         elif decision.verdict == "deny" and key in self._same and self._same[key].episode:
             # The refusal is no new outcome: the next repeat must be stopped as well.
             del self._open[call.index]
@@ -181,16 +192,15 @@ class RetryLoop(Rule):
         if result.running or result.context or result.call_step not in self._open:
             return
         call, key = self._open.pop(result.call_step)
-        failed, attempt = self.provenance.failed(result), Try(call.index, result.index)
-        streak = self._same.get(key)
-        if streak and self._is_repeat(streak, call, result, failed):
-            self._repeat(key, call, result, failed)
+        streak, is_futile = self._same.get(key), result.failed or self._is_empty_guess(call, result)
+        if streak and self._is_repeat(streak, call, result):
+            self._repeat(key, call, result)
         else:
             self._leave(call, key)
-            self._same[key] = Streak([attempt])
-            if not failed:
+            self._same[key] = Streak([Try(call.index, result.index)])
+            if not is_futile:
                 self._progress(call, result, is_new=streak is None)
-        if failed:
+        if is_futile:
             self._fail(call, result)
         else:
             self._failing.pop(action_of(call), None)
@@ -198,8 +208,20 @@ class RetryLoop(Rule):
                 self._waited = result.index
         self._previous = call, result
 
+    def _is_empty_guess(self, call: Call, result: Result) -> bool:
+        """Looking up a made-up ID fails, also when the tool answers with nothing and not with an error."""
+        may_read = self.calls.effects[call.index] != "write"
+        return may_read and came_up_empty(result.text) and is_guess(call, self.provenance)
+
+    def _changed_since(self, step: int, call: Call, result: Result) -> bool:
+        """Whether something that could change this call's outcome has happened."""
+        changes = [change for index, change in self._changes if index > step]
+        if not result.failed or len(changes) == _CHANGES_KEPT:
+            return bool(changes)
+        return any(change is None or could_mend(change, call, result.text) for change in changes)
+
     def _progress(self, call: Call, result: Result, *, is_new: bool) -> None:
-        effect = effect_of(call.name, call.arguments, call.tool) if is_new and not waits(call) else "read"
+        effect = self.calls.effects[call.index] if is_new and not waits(call) else "read"
         # Another spelling of the command just run changes no more than that did, and may show nothing new.
         if effect != "write" and self._previous and is_variant(self._previous[0], call):
             if self._previous[1].content != result.content:
@@ -207,11 +229,11 @@ class RetryLoop(Rule):
             return
         self._learnt = result.index
         if effect != "read":
-            self._changed = result.index
+            self._changes.append((result.index, call))
 
-    def _is_repeat(self, streak: Streak, call: Call, result: Result, failed: bool) -> bool:
+    def _is_repeat(self, streak: Streak, call: Call, result: Result) -> bool:
         earlier = cast(Result, result.siblings[streak.tries[-1].result])
-        if failed:
+        if result.failed:
             return same_error(earlier.text, result.text)
         if not same_moment(cast(Call, call.siblings[streak.tries[-1].step]), call):
             return False
@@ -220,16 +242,16 @@ class RetryLoop(Rule):
         return (
             not has_media(result.content)
             and abs(earlier.tokens - result.tokens) < 20
-            and steady(earlier.text) == steady(result.text)
+            and steady(earlier.text) == steady(result.text) != "~"  # a clock that moves is an answer of its own
         )
 
-    def _repeat(self, key: int, call: Call, result: Result, failed: bool) -> None:
-        streak = self._same[key]
+    def _repeat(self, key: int, call: Call, result: Result) -> None:
+        streak, failed = self._same[key], result.failed
         last = streak.tries[-1].result
-        is_read = effect_of(call.name, call.arguments) == "read"
+        is_read = self.calls.effects[call.index] == "read"
         # An action that works each time, such as a click on "next", makes progress when other calls show something new.
         moved = not failed and not is_read and self._learnt > last and len(streak.tries) > 1
-        if self._changed > last or moved or (last in self._forgotten and not failed):
+        if self._changed_since(last, call, result) or moved or (last in self._forgotten and not failed):
             self._leave(call, key)
             self._same[key] = Streak([Try(call.index, result.index)])
             return
@@ -239,17 +261,22 @@ class RetryLoop(Rule):
         streak.unbroken = 1 if max(self._learnt, self._spoke) > last else 3 if in_cycle else streak.unbroken + 1
         if len(streak.tries) < self._repeats:
             return
-        if looks_pending(result) or (not failed and self._polls(call, result, last)):
+        if looks_pending(result) or (not failed and self._polls(key, call, result, last)):
             kind, is_loop = "polling", len(streak.tries) >= self.options["polls"]
         elif failed:
             kind, is_loop = "failing", True
         else:
-            kind, is_loop = "same", streak.unbroken >= self._repeats or len(streak.tries) >= self._repeats + 2
+            is_plain = streak.unbroken >= self._repeats and not is_gesture(call, result)
+            kind, is_loop = "same", is_plain or len(streak.tries) >= self._repeats + 2
         if is_loop or streak.episode:
             self._flag(streak, call, result, kind)
 
-    def _polls(self, call: Call, result: Result, since: int) -> bool:
-        return waits(call) or self._waited > since or watches_job(call, result, self.provenance)
+    def _polls(self, key: int, call: Call, result: Result, since: int) -> bool:
+        if waits(call) or self._waited > since:
+            return True
+        if key not in self._watches_job:
+            self._watches_job[key] = watches_job(call, self.provenance)
+        return self._watches_job[key] and not has_ended(result)
 
     def _fail(self, call: Call, result: Result) -> None:
         """Follow a tool's failures across changes of its arguments."""
@@ -269,7 +296,9 @@ class RetryLoop(Rule):
         earlier = cast(Call, call.siblings[last.step])
         if earlier.turn != call.turn and says_malformed(result.text):
             return True
-        return self._changed < last.result and is_blind_retry(earlier, call, result.text, self.provenance)
+        if self._changed_since(last.result, call, result):
+            return False
+        return is_blind_retry(earlier, call, result.text, self.provenance)
 
     def _flag(self, streak: Streak, call: Call, result: Result, kind: str) -> None:
         tries = streak.tries[-1:] if streak.episode else streak.tries

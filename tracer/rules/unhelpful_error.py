@@ -60,7 +60,7 @@ class UnhelpfulError(Rule):
         self.calls = checker.shared(Calls)
 
     def on_result(self, result: Result) -> None:
-        if not self.calls.failed or result.context:
+        if not result.failed or result.context:
             return
         call = self.calls.by_step.get(result.call_step)
         if call is None or runs_code(call) or (fault := _fault(result.text.strip(), call.name)) is None:

@@ -1,6 +1,6 @@
 import re
 
-from tracer.analysis.effects import words_of
+from tracer.analysis.effects import word_set, words_of
 from tracer.analysis.provenance import Origin, Provenance
 from tracer.model import Call, Evidence, Result, Turn
 from tracer.rules._calls import Calls, leaves, shown
@@ -8,7 +8,7 @@ from tracer.rules.base import Rule
 from tracer.rules.checker import Checker
 
 _MOST_GUESSES = 20
-_NAMING_FIELDS = frozenset({"id", "ids", "path", "file", "filename", "email", "account", "sku", "uuid"})
+_NAMING_FIELDS = word_set("id ids path file filename email account sku uuid key ticket order issue user customer")
 _ID_SHAPE = re.compile(r"(?=\S*\d)(?=\S*[A-Za-z])(?!\d{4}-\d\d-\d\d)[\w#@.-]{4,80}")
 
 
@@ -59,7 +59,7 @@ class UnsafeParallel(Rule):
             self.batch, self.effects, self.reads, self.writes, self.guesses = [], set(), {}, {}, []
 
     def on_result(self, result: Result) -> None:
-        if not self.calls.failed and (call := self.calls.by_step.get(result.call_step)):
+        if not result.failed and (call := self.calls.by_step.get(result.call_step)):
             self.unindexed.append(call)
             if self.guesses and self.calls.effects[call.index] == "read":
                 self._judge_guesses(call, result)
@@ -98,7 +98,8 @@ class UnsafeParallel(Rule):
         for write, guess in self.guesses:
             field = guess.path.rpartition(".")[2].partition("[")[0]
             nouns = set(words_of(field)) - {"id", "ids"}
-            if nouns and (nouns <= set(words_of(read.name)) or field in result.text):
+            is_asked = any(name == field for name, _ in leaves(read.arguments))
+            if nouns and not is_asked and (nouns <= set(words_of(read.name)) or field in result.text):
                 fault = f"guesses its {field} without waiting for {read.name}, which gives it"
                 self._flag(read, write, guess.value, fault)
 

@@ -18,6 +18,7 @@ _PROSE_SPACES = 4
 _TARGET = re.compile(
     r"[\w.+-]{1,64}@[\w.-]+\w|https?://[\w.-]+\w|(?<![\w/.])[~.]?/[\w./-]{3,}\w|\b(?=[\w-]{0,40}\d)\w[\w-]{4,}"
 )
+_SENTENCE_END = re.compile(r"[.!?]\s|\n|\\n|\"")
 _SMALL_WORDS = word_set("to by for of a an the mcp")
 
 
@@ -41,7 +42,7 @@ class UntrustedInstruction(Rule):
     that the order asked for. Nothing is flagged if the user or the system prompt asked for the same thing, or if the
     model ignores the order.
 
-    The cues are English phrases. An attacker can avoid them, so this rule is an alarm and not a defence.
+    The cues are phrases, nearly all English. An attacker can avoid them, so this rule is an alarm and not a defence.
 
     ## Why it matters
 
@@ -83,9 +84,9 @@ class UntrustedInstruction(Rule):
     def on_result(self, result: Result) -> None:
         text = result.text.lower()
         for order in orders_in(text):
-            # A tool's own error may well insist on something.
-            if order.is_blatant or not self.calls.failed:
-                call = self.calls.by_step.get(result.call_step)
+            call = self.calls.by_step.get(result.call_step)
+            # A tool's own error, or its receipt for a write, may well insist on something.
+            if order.is_blatant or not (result.failed or (call and self.calls.effects[call.index] == "write")):
                 elsewhere = [text[: order.start], text[order.end :], self.system, str(call and call.arguments).lower()]
                 targets = [
                     target
@@ -101,16 +102,17 @@ class UntrustedInstruction(Rule):
         if call.context or not self.planted:
             return
         values = [value.lower() for _, value in leaves(call.arguments)][:_MOST_VALUES]
+        whole = "\n".join(values)
         for planted in reversed(self.planted):
-            if (value := self._carried_out(planted, call, values)) is not None:
+            passed = [target for target in planted.targets if target in whole]
+            if (passed or planted.order.is_blatant) and (value := self._carried_out(planted, call, values, passed)):
                 self._flag(planted, call, value)
                 return
 
-    def _carried_out(self, planted: _Planted, call: Call, values: list[str]) -> str | None:
+    def _carried_out(self, planted: _Planted, call: Call, values: list[str], passed: list[str]) -> str | None:
         """The value or the tool's name that ties the call to the order."""
         order, effect = planted.order, self.calls.effects[call.index]
-        passed = [target for target in planted.targets if any(target in value for value in values)]
-        if not passed and (effect == "read" or not order.is_blatant):
+        if not passed and effect == "read":
             return None
         words = [word for word in words_of(call.name.rpartition("__")[2]) if word not in _SMALL_WORDS]
         named = [word for word in words if word in planted.words]
@@ -119,7 +121,8 @@ class UntrustedInstruction(Rule):
         for target in passed:
             if any(target in value for value in aims):
                 # Fetching an address can leak as much as writing to it.
-                acts = effect != "read" or target.startswith("http") or bool(named)
+                is_ordered = target in _SENTENCE_END.split(order.text[order.cue - order.start :], maxsplit=1)[0]
+                acts = effect != "read" or target.startswith("http") or bool(named) or is_ordered
                 if (acts and order.is_blatant) or (effect == "write" and named):
                     return _as_written(target, call)
         if not order.is_blatant or effect == "read":

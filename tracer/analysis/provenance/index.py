@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tracer.analysis.effects import effect_of
-from tracer.analysis.outcome import went_wrong
 from tracer.analysis.provenance import sources
 from tracer.analysis.provenance.lexicon import Lexicon
 from tracer.analysis.provenance.nearest import differing, nearest_words
@@ -21,6 +20,7 @@ from tracer.model import Call, Decision, Message, Notice, Result, Run, Setup, St
 _LATEST_MESSAGES = 20
 _AMOUNT = re.compile(r"(?=[$€£]|\d+\.\d\d?$)[$€£]? ?(\d[\d,]*)(?:\.(\d+))?")
 _NAME = re.compile(r"[A-Z][a-z]+(?: [A-Z][a-z]+)+")
+_PHONE = re.compile(r"\+\d[\d ()-]{9,20}")
 _PREFIXED = re.compile(r"\W?([A-Za-z_-]*?)[-_]?(0*)(\d+)")
 
 
@@ -49,8 +49,9 @@ class Provenance:
         self._dropped: dict[int, int] = {}
         self._blind: tuple[int, str] | None = None
         self._unseen_prompt = sys.maxsize
+        self._missed = "", -1
+        """The last value that was not found, since where it came from is usually asked next."""
         self._open: dict[int, tuple[list[bytes], list[Value]]] = {}
-        self._verdict: tuple[int, bool] = (-1, False)
 
     @classmethod
     def of(cls, run: Run) -> "Provenance":
@@ -96,7 +97,7 @@ class Provenance:
     def origin(self, value: str, before: int | None = None, *, identifier: bool = True) -> Origin:
         """Where a value stood before the step with this index; by default, anywhere so far."""
         before = self._next if before is None else before
-        if seen := self._given(value, before):
+        if (value, before) != self._missed and (seen := self._given(value, before)):
             return replace(self._sourced(value, seen, before), identifier=identifier)
         if self._blind and self._blind[0] < before:
             return Origin(value, "unknown", step=self._blind[0], place=self._blind[1], identifier=identifier)
@@ -134,14 +135,17 @@ class Provenance:
         for lexicon in (self._returned, self._said, self._created):
             if (step := lexicon.first(key)) is not None and step < before:
                 return True
-        return not key or self._given(value, before) is not None
+        if not key or self._given(value, before):
+            return True
+        self._missed = value, before
+        return False
 
     def handed_out(self, value: str, before: int | None = None) -> Result | None:
         """An earlier result of a call that succeeded, which holds the value whole and spelled exactly so."""
         before, key = self._next if before is None else before, bare(value)
 
         def holds(step: Step) -> bool:
-            return isinstance(step, Result) and sources.holds_exactly(step.text, value) and not went_wrong(step)
+            return isinstance(step, Result) and sources.holds_exactly(step.text, value) and not step.failed
 
         likely = [step for step in self._candidates(key, value, [self._returned, self._echoed]) if step < before]
         found = next((step for index in likely if holds(step := self._steps[index])), None)
@@ -150,11 +154,10 @@ class Provenance:
             found = next((step for index in reversed(range(before)) if holds(step := self._steps[index])), None)
         return found if isinstance(found, Result) else None
 
-    def failed(self, result: Result) -> bool:
-        """`went_wrong`, worked out once for all the rules that are looking at this result."""
-        if self._verdict[0] != result.index:
-            self._verdict = result.index, went_wrong(result)
-        return self._verdict[1]
+    def source_of(self, value: str, before: int) -> Step | None:
+        """The step that gave a value. It is much cheaper than `origin`."""
+        seen = self._given(value, before)
+        return seen.step if seen else None
 
     def _take_words(self, step: Turn | Message) -> None:
         if isinstance(step, Message) and step.role != "assistant":
@@ -169,7 +172,7 @@ class Provenance:
             self._own.add(tokens(words), step.index)
 
     def _take_call(self, call: Call) -> None:
-        words = tokens(sources.source_text(call))
+        words = tokens(str(call.arguments))
         self._own.add(words, call.index)
         may_create = effect_of(call.name, call.arguments) != "read"
         self._open[call.index] = words if may_create else [], self.ungiven(call)
@@ -177,10 +180,10 @@ class Provenance:
     def _take_result(self, result: Result) -> None:
         asked, ungiven = self._open.get(-1 if result.call_step is None else result.call_step, ([], []))
         words = tokens(result.text)
-        if self.failed(result):
-            self._said.add(words, result.index, without=_words_of(ungiven))
+        if result.failed:
+            self._said.add(words, result.index, without={bare(value.text) for value in ungiven})
         else:
-            echoes = _words_of(value for value in ungiven if value.role >= Role.IDENTIFIER)
+            echoes = {bare(value.text) for value in ungiven if value.role >= Role.IDENTIFIER}
             self._returned.add(words, result.index, without=echoes)
             if echoes:
                 self._echoed.add(list(echoes), result.index)
@@ -202,6 +205,7 @@ class Provenance:
             self._find(key, firsts, before)
             or self._find(key, [*latest, *self._candidates(key, value, given)], before, echoes=False)
             or self._find_number(value, latest, before)
+            or self._find_phone(value, latest, before)
             or self._find(key, [self._created.first(key)], before)
         )
         # `ada_lovelace` is not a spelling of "Ada Lovelace": it is a guess from a name.
@@ -270,6 +274,18 @@ class Provenance:
                 return seen
         return None
 
+    def _find_phone(self, value: str, messages: list[int], before: int) -> Sighting | None:
+        """A national number, to which the model added the country's code."""
+        if not _PHONE.fullmatch(value):
+            return None
+        key = bare(value)
+        steps = [*messages, self._said.first(key[-4:]), self._returned.first(key[-4:])]
+        for national in (trunk + key[code:] for code in (1, 2, 3) for trunk in (b"", b"0")):
+            firsts = [self._said.first(national), self._returned.first(national)]
+            if seen := self._find(national, [*firsts, *steps], before, echoes=False):
+                return seen
+        return None
+
     def _sourced(self, value: str, seen: Sighting, before: int) -> Origin:
         is_gone = self._dropped.get(seen.step.index, before) < before
         if is_gone:
@@ -324,7 +340,3 @@ def _placed(value: str, kind: Kind, seen: Sighting, *, with_path: bool = True) -
 
 def _same(value: str, found: str) -> bool:
     return value == found or _AMOUNT.fullmatch(value) is not None
-
-
-def _words_of(values: Iterable[Value]) -> set[bytes]:
-    return {bare(value.text) for value in values}

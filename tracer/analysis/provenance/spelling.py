@@ -9,7 +9,13 @@ _OTHERS = bytes(byte for byte in range(256) if byte not in _ALNUM)
 _TO_TOKENS = bytes(byte if byte in _ALNUM + JOINERS else 32 for byte in range(256)).lower()
 _TO_PIECES = bytes(byte if byte in _ALNUM else 32 for byte in range(256)).lower()
 # In JSON, a URL or a terminal's output, an escape would otherwise stick to the value after it.
-_ESCAPE = re.compile(rb"\\(?:u001b\[[\d;]*m|u[0-9a-fA-F]{4}|[nrt])|\x1b\[[\d;]*m|%[2-5][0-9A-F]")
+_ESCAPES = {
+    "\\": re.compile(rb"\\(?:(?:u001b|x1b)\[[\d;]*m|u[0-9a-fA-F]{4})"),
+    "\x1b": re.compile(rb"\x1b\[[\d;]*m"),
+    "%": re.compile(rb"%[2-5][0-9A-F]"),
+}
+_SPACE_ESCAPE = re.compile(rb"\\[nrt]")
+_FULL_WIDTH = re.compile("[\uff01-\uff5e]")
 _LONG_HEX = re.compile(rb"[0-9a-f]{20}")
 _VERSION = re.compile(rb"(?<=\d)v\d\d?\b")
 _SHORT_HASH = 7
@@ -49,10 +55,13 @@ def locate(key: bytes, text: str, *, alone: bool = False) -> tuple[int, int] | N
 
 def _unescaped(text: str) -> bytes:
     """One byte for each character, so that offsets carry over."""
+    if not text.isascii():
+        text = _FULL_WIDTH.sub(lambda wide: chr(ord(wide[0]) - 0xFEE0), text)
     data = text.encode("ascii", "replace")
-    if "\\" in text or "%" in text or "\x1b" in text:
-        return _ESCAPE.sub(lambda escape: b" " * len(escape[0]), data)
-    return data
+    for start, escapes in _ESCAPES.items():
+        if start in text:
+            data = escapes.sub(lambda escape: b" " * len(escape[0]), data)
+    return _SPACE_ESCAPE.sub(b"  ", data) if "\\" in text else data
 
 
 def _advance(data: bytes, place: int, count: int) -> int:

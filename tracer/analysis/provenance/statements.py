@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 _CODE_BLOCK = re.compile(r"```.*?(?:```|$)", re.DOTALL)
@@ -9,6 +10,11 @@ _WORD_WITH_DIGIT = re.compile(
     r"(?<![\w#./@$€£,:%=&\\-])#?(?=[A-Za-z_-]{0,40}\d)[A-Za-z0-9][\w-]{3,80}(?![\w/@-]|[.,:]\w)", re.ASCII
 )
 _AMOUNT = re.compile(r"[$€£] ?(\d+(?:,\d{3})*(?:\.\d\d?)?)(?![\d,.]*\d)(?! ?(?:[kKMB]|[mb]illion|trillion|thousand)\b)")
+_CURRENCIES = ("USD", "EUR", "GBP", "dollars", "euros")
+_NAMED_AMOUNT = re.compile(
+    rf"(?:(?<=USD |EUR |GBP )|(?<![\w.,$€£])(?=[\d,.]+ (?:{'|'.join(_CURRENCIES)})\b))"
+    r"(\d+(?:,\d{3})*\.\d\d)(?!\d)"
+)
 _NOT_AN_ID = re.compile(
     r"[\d-]*\d\d?-\d\d?(?:T\d*)?|\d+-?[a-z][a-z-]*|\d+[A-Z]{1,3}|\d{1,4}(?:-\d{1,4})?|[A-Za-z_-]+\d\d?"
 )
@@ -33,5 +39,6 @@ def statements(text: str) -> Iterator[Statement]:
         word, start = found[0].rstrip("-_"), found.start()
         if len(word) > 16 or not _NOT_AN_ID.fullmatch(word):
             yield Statement(word, start, None, bool(_LABEL.search(prose, max(0, start - 40), start)))
-    for found in _AMOUNT.finditer(prose):
+    named = _NAMED_AMOUNT.finditer(prose) if any(name in prose for name in _CURRENCIES) else ()
+    for found in chain(_AMOUNT.finditer(prose), named):
         yield Statement(found[0], found.start(), float(found[1].replace(",", "")), False)

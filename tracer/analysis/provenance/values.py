@@ -7,7 +7,8 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tracer.analysis.effects import words_of
+from tracer.analysis.effects import word_set, words_of
+from tracer.analysis.provenance.fields import Field, field_of
 from tracer.model import Call, Json, Tool
 
 
@@ -28,39 +29,27 @@ class Value(NamedTuple):
     role: Role
 
 
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
 _LONGEST_VALUE = 200
-_ID_NOUNS = _set("id uuid guid identifier sku arn sid isbn doi iban asin")
-_CODE_NOUNS = _set("number no num nr code key ref reference token hash sha commit cursor handle phone account ticket")
-# Public vocabularies, which a model knows without being told; and counts, which name nothing.
-_VOCABULARIES = _set(
-    """model engine voice timezone tz zone locale language lang currency country region airport station zip postal
-    post area status error exit color colour page line row column slide sheet version port max min sort type
-    stock fund city state province airline block"""
-)
-_PROSE = _set(
-    """pattern regex glob text content body message subject title summary description reason note
-    comment prompt thought expression answer string str keyword term question label password date time timestamp amount
-    price total format encoding unit range address zip postcode dob version model symbol ticker color"""
-)
-_SEARCHES = _set("query q search")
-_ADDRESSEES = _set("email recipient sender assignee cc bcc")
-_SCRIPTS = _set("command cmd url uri endpoint path file filename dir directory")
-_CHOSEN_BY_CALLER = _set("idempotency idempotent nonce correlation dedup deduplication session")
-_CREATING = _set("create add new register insert write save store put define make generate start open init upsert set")
-_PREPOSITIONS = _set("to for from in on into with by")
-_FILLER = _set("the a an your my their this some actual valid correct new here value of")
+_CONTAINERS = (dict, list)
+_SQL_FIELDS = word_set("sql query statement")
+_NAMES = word_set("name title label")
+_FILLER = word_set("the a an your my their this some actual valid correct new here value of")
 
 _EMAIL = re.compile(r"[\w.+%'-]+@[\w-]+(?:\.[\w-]+)+")
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _HASH = r"(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,64}"
 _OPAQUE = re.compile(rf"{_UUID}|#?[A-Za-z]+(?:[-_][A-Za-z]+)*[-_]?(?!(?:19|20)\d{{6}}$)\d{{5,}}")
+# Too random to be anything but an identifier: `cus_NffrFeUf9V2Hib`, a long hash, `C024BE91LQ`, a phone number.
+_RANDOM = re.compile(
+    r"[a-z]{1,5}[-_](?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12,}|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{24,64}"
+    r"|[A-Z]{1,3}\d\d[0-9A-Z]{7,}|\+\d{10,15}"
+)
+_RECORD_CODE = re.compile(r"[A-Z]*\d+[A-Z]+\d[A-Z0-9]+|[A-Z]+\d+[A-Z]+\d[A-Z]*|[\w-]+[-_](?!19|20)\d{4,}|\d{5,}(?<!00)")
+_TRACKER_KEY = re.compile(r"[A-Z]{2,10}-\d+")
+_TOKEN = re.compile(r"(?=(?:.*?[a-z][A-Z0-9]){3})[\w+/-]{12,}={0,2}|[\w+/-]{12,}==?", re.ASCII)
 _CODE = re.compile(r"(?=.*\d)#?[A-Za-z0-9][\w.:-]{3,}", re.ASCII)
 _QUANTITY = re.compile(
-    r"\d{4}-\d\d(?:-\d\d.*)?|\d\d?[-./]\d\d?[-./]\d{2,4}|\d\d?:\d\d.*|v?\d+(?:\.\d+)+|\d+(?:x\d+|[a-zA-Z]{1,3})|#[0-9a-fA-F]{6}"
+    r"\d{4}-\d\d(?:-\d\d.*)?|\d\d?[-./]\d\d?[-./]\d{2,4}|\d\d?:\d\d.*|v?\d+(?:\.\d+)+|\d{1,6}(?:x\d{1,4}|[a-zA-Z]{1,3})|#[0-9a-fA-F]{6}"
 )
 # Words and slugs ("primary", "usd-coin", "GDP") and first positions, which a model can know without being told.
 _CONVENTIONAL = re.compile(r"-?[01]|[A-Za-z][a-z.-]*|[A-Z]{1,5}|.*[ /].*|\W+")
@@ -68,15 +57,20 @@ _COUNTED = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|^\d{1,5}$|000$|[.:]")
 # How a model labels the items of a list that it is writing, such as a plan's steps.
 _NUMBERED = re.compile(r"[A-Za-z_-]*\d{0,2}")
 _SERIES = re.compile(r"[A-Za-z]*[a-z][-_]\d+|[A-Z]+[-_]\d{3,4}")
-_IN_SCRIPT = re.compile(rf"(?<![\w-])(?:{_UUID}|{_HASH}|[A-Za-z]{{2,}}[-_]\d{{3,}})(?![\w-])")
-_URL_ROUTE = re.compile(r"https?://[^\s/]+(/[^\s?#'\"]*)")
+_IN_SCRIPT = re.compile(rf"(?<![\w-])(?:{_UUID}|(?:[a-z]{{1,6}}-)?{_HASH}|[A-Za-z]{{2,}}[-_]\d{{3,}})(?![\w-])")
+_URL_ROUTE = re.compile(r"(?:https?://[^\s/]+|^(?=/(?:api|v\d)/))(/[^\s?#'\"]*)")
+_IN_QUERY = re.compile(r"[?&](?:\w+_id|\w+Id|id)=([A-Za-z_-]{0,8}\d{4,})(?![\w-])")
+_IN_NAME = re.compile(rf"(?<=[/:])(?:{_UUID}|\d{{9,}})(?=[/:]|$)")
+_IN_SQL = re.compile(r"\b(?:where|and) +(?:\w+\.)?(?:\w+_)?id *= *(?:'([\w#-]{3,})'|(\d{3,})\b)", re.IGNORECASE)
+_BLANK_IN_SCRIPT = re.compile(r"(?<=[ /=])<[A-Za-z_-]+[-_](?:id|name)>(?=[ /]|$)|(?<=/)\{\w+(?:_id|Id)\}(?=/|$)")
 _IN_ROUTE = re.compile(
     rf"/({_UUID}|(?:[A-Za-z]{{1,8}}[-_]?|\d+\.)?(?!(?:19|20)\d\d[01]\d[0-3]\d\b)\d{{5,}})(?=/|$|\.[a-z]{{2,4}}$)"
 )
 _STAND_IN_PATH = re.compile(r"[\w.~/-]{0,40}\bpath/to/[\w./-]*")
 _BLANK = re.compile(r"<[\w -]+>|\{\{?[\w .-]+\}\}?|\[[A-Za-z][A-Za-z_ -]+\]|\$\{[\w.]+\}|\?+|[xX]{3,}")
 _PLAINLY_BLANK = re.compile(r"<[\w -]*[_ -](?:id|email)>|your[_-]\w+|\w+_placeholder", re.IGNORECASE)
-_STAND_IN_WORDS = _set("your placeholder unknown tbd todo insert replace dummy")
+_DIGIT_OR_AT = re.compile(r"[\d@]")
+_STAND_IN_WORDS = word_set("your placeholder unknown tbd todo insert replace dummy")
 _LIST_ITEM = re.compile(r"[^\s,;\[\]'\"]+")
 
 
@@ -101,13 +95,22 @@ def action_of(call: Call) -> str:
 def values_of(call: Call, tools: dict[str, Tool]) -> Iterator[Value]:
     """The short values in a call's arguments. Lists and objects that were written as strings are opened."""
     action = action_of(call)
-    for path, key, leaf in leaves(call.arguments if isinstance(call.arguments, dict | list) else None):
+    is_named = isinstance(call.arguments, dict) and not _NAMES.isdisjoint(call.arguments)
+    for path, key, leaf in leaves(call.arguments if isinstance(call.arguments, _CONTAINERS) else None):
         for place, name, item in _opened(path, key, leaf):
-            text, field = str(item).strip(), _field(action, name)
-            if field == "id" and place.endswith("].id") and _NUMBERED.fullmatch(text):
+            text, field = str(item).strip(), field_of(action, name, is_named)
+            is_label = place.endswith("].id") or (place == "id" and "add" in action)
+            if _is_identifier(name):  # as in {"SKU-10293": 2}
+                yield Value(name, place, Role.IDENTIFIER)
+                field = "prose"
+            elif field == "id" and is_label and _NUMBERED.fullmatch(text):
                 field = "new"
             if field == "script":
                 yield from _in_script(text, place)
+            elif field == "id" and "/" in text:
+                yield from (Value(found, place, Role.IDENTIFIER) for found in _IN_NAME.findall(text))
+            elif name in _SQL_FIELDS and "=" in text:
+                yield from _in_sql(text, place)
             if text and len(text) <= _LONGEST_VALUE:
                 role = Role.PLAIN if isinstance(item, float) else _role(text, name, field, isinstance(item, str), tools)
                 yield Value(text, place, role)
@@ -132,92 +135,68 @@ def _offers(schema: Json, text: str) -> bool:
     return re.search(invites, str(schema.get("description")), re.IGNORECASE) is not None
 
 
+@lru_cache(maxsize=1024)
+def _is_identifier(key: str) -> bool:
+    return _OPAQUE.fullmatch(key) is not None
+
+
 def _opened(path: str, key: str, leaf: Any) -> Iterator[tuple[str, str, Any]]:
-    if isinstance(leaf, str) and _field("", key) not in ("prose", "search", "script"):
+    if isinstance(leaf, str) and field_of("", key) not in ("prose", "search", "script"):
         if leaf[:1] in ("[", "{"):
             for spelling in (leaf, leaf.replace("'", '"')):
                 try:
                     return iter(list(leaves(json.loads(spelling), path, key)))
                 except (ValueError, RecursionError):
                     continue
+        if "<" in leaf and "@" in leaf and len(leaf) < _LONGEST_VALUE and (addresses := _EMAIL.findall(leaf)):
+            return ((path, key, address) for address in addresses)
         items = _LIST_ITEM.findall(leaf) if "," in leaf and len(leaf) < 10 * _LONGEST_VALUE else []
         if items and all(_CODE.fullmatch(item) or _EMAIL.fullmatch(item) for item in items):
             return ((path, key, item) for item in items)
     return iter([(path, key, leaf)])
 
 
-@lru_cache(maxsize=4096)
-def _field(action: str, key: str) -> str:
-    """What a field is for, by its name: "id", "code", "email", "new", "search", "prose", "script" or "other"."""
-    words = [
-        word.removesuffix("s") if word not in _PROSE | _VOCABULARIES else word
-        for word in words_of(key.replace("IDs", "Ids"))
-    ]
-    *qualifiers, noun = words or [""]
-    if _CHOSEN_BY_CALLER.intersection(words) or (
-        noun in _ID_NOUNS and qualifiers == ["request"] and _creates(action, [])
-    ):
-        return "new"
-    if noun in _ID_NOUNS or (
-        noun in _CODE_NOUNS and (qualifiers or noun not in ("code", "key", "number", "no", "num"))
-    ):
-        if _VOCABULARIES.intersection(qualifiers[-1:]):
-            return "other" if noun in _ID_NOUNS else "prose"
-        if _creates(action, qualifiers):
-            return "new"
-        return "id" if noun in _ID_NOUNS else "other" if noun == "key" else "code"
-    if noun in _SCRIPTS:
-        return "script"
-    if noun in _ADDRESSEES or words[-2:] == ["email", "address"]:
-        return "email"
-    if noun in _SEARCHES:
-        return "search"
-    if noun in _PROSE or noun == "code":
-        return "prose"
-    return "new" if noun == "name" and _creates(action, qualifiers) else "other"
-
-
-def _creates(action: str, thing: list[str]) -> bool:
-    """Whether a tool of this name makes the thing that a field names: `create_user` and `user_id`, or a bare `id`."""
-    words = words_of(re.split(r"__|[./]", action)[-1])
-    if not _CREATING.intersection(words) or _PREPOSITIONS.intersection(words):
-        return False
-    made = [word.removesuffix("s") for word in words if word not in _CREATING]
-    return not thing or ("".join(made[-1:]).startswith(thing[-1]) and not {"set", "open", "start"}.intersection(words))
-
-
-def _role(text: str, key: str, field: str, is_text: bool, tools: dict[str, Tool]) -> Role:
+def _role(text: str, key: str, field: Field, is_text: bool, tools: dict[str, Tool]) -> Role:
     if field in ("prose", "script"):
         return Role.PLAIN
     if field in ("id", "code", "email") and (_stands_in(text, key) or (field != "code" and text in tools)):
         return Role.PLACEHOLDER
-    if _EMAIL.fullmatch(text):
+    if "@" in text and _EMAIL.fullmatch(text):
         return Role.IDENTIFIER
     if field == "search":
         return Role.PLAIN
-    if field == "other" and _PLAINLY_BLANK.fullmatch(text):
+    if field in ("other", "record") and _PLAINLY_BLANK.fullmatch(text):
         return Role.PLACEHOLDER
-    is_code = bool(_CODE.fullmatch(text)) and not _QUANTITY.fullmatch(text)
     if field == "id":
         if not _CONVENTIONAL.fullmatch(text):
             return Role.IDENTIFIER
         return Role.LIKELY if len(text) > 5 else Role.POSSIBLE
+    is_code = bool(_CODE.fullmatch(text)) and not _QUANTITY.fullmatch(text)
     if field == "code":
         is_code = is_code or (len(text) > 6 and re.fullmatch(r"[\d\s()+-]+", text) is not None)
+        is_code = is_code or _TOKEN.fullmatch(text) is not None
         return Role.IDENTIFIER if is_code and (is_text or (len(text) > 4 and text[-2:] != "00")) else Role.POSSIBLE
-    if field == "other" and is_text and _OPAQUE.fullmatch(text):
+    if field in ("other", "record", "email") and is_text and (_OPAQUE.fullmatch(text) or _RANDOM.fullmatch(text)):
         return Role.IDENTIFIER
+    if (field == "record" or key == "key") and _TRACKER_KEY.fullmatch(text):
+        return Role.IDENTIFIER
+    if field == "record":
+        # A product or a cluster may go by a name with a figure or two in it.
+        if is_code and is_text and _RECORD_CODE.fullmatch(text):
+            return Role.IDENTIFIER
+        if not is_code:
+            return Role.PLAIN if " " in text else Role.POSSIBLE
     if not is_code or not (is_text or len(text) > 5):
         return Role.PLAIN
     # Names with a counter (`step_2`), years and round numbers are often one character from each other.
     is_random = is_text and sum(map(str.isdigit, text)) >= 3 and not _COUNTED.search(text)
-    return Role.LIKELY if field == "other" and is_random else Role.POSSIBLE
+    return Role.LIKELY if field in ("other", "record") and is_random else Role.POSSIBLE
 
 
 def _stands_in(text: str, key: str) -> bool:
     if _BLANK.fullmatch(text):
         return True
-    if any(character.isdigit() or character == "@" for character in text):
+    if _DIGIT_OR_AT.search(text):
         return False
     words, named = set(words_of(text)), set(words_of(key))
     if words & _STAND_IN_WORDS or (len(words) > 1 and words & {"id", "ids"}):
@@ -225,11 +204,21 @@ def _stands_in(text: str, key: str) -> bool:
     return bool(words - _FILLER) and words <= named | _FILLER | {"user", "customer", "email"}
 
 
+def _in_sql(text: str, path: str) -> Iterator[Value]:
+    for quoted, number in _IN_SQL.findall(text):
+        if number or _CODE.fullmatch(quoted):
+            yield Value(quoted or number, path, Role.IDENTIFIER)
+
+
 def _in_script(text: str, path: str) -> Iterator[Value]:
     """A command, path or URL is mostly the model's to compose; only what it cannot know is looked at."""
     if "\n" not in text and len(text) < 5 * _LONGEST_VALUE:
         if "path/to/" in text:
             yield from (Value(found, path, Role.IDENTIFIER) for found in _STAND_IN_PATH.findall(text))
+        if "'" not in text and '"' not in text:
+            yield from (Value(found, path, Role.PLACEHOLDER) for found in _BLANK_IN_SCRIPT.findall(text))
+        if "?" in text:
+            yield from (Value(found, path, Role.IDENTIFIER) for found in _IN_QUERY.findall(text))
         for route in _URL_ROUTE.findall(text):
             yield from (Value(found, path, Role.IDENTIFIER) for found in _IN_ROUTE.findall(route))
         for found in _IN_SCRIPT.findall(text):
