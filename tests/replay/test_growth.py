@@ -1,8 +1,10 @@
-"""The shortcut for a request that extends the last one reads what the plain reader does."""
+"""The shortcuts for a request that goes on from the last one change no outcome."""
 
+import anthropic
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.replay.support import SUMS, add, record, runner, verdict
 from tracer.jsonio import encode
 from tracer.record.exchange import Exchange
 from tracer.record.reading import Reader
@@ -30,3 +32,14 @@ def test_it_agrees_with_the_plain_reader(api, changes):
             for asked in (quick.request(exchange), Reader().request(exchange))
         ]
         assert seen[0] == seen[1]
+
+
+def test_a_thread_is_judged_as_strictly_after_exact_requests(replay):
+    runs, wrong = record(runner, SUMS), anthropic.beta_tool(add)
+    wrong.call = lambda given: "11" if given["b"] == 7 else add(**given)
+    assert "turn 3 departs" in verdict(runs, lambda client: runner(client, tools=[wrong]))
+    client = replay.client(runs)
+    replay.inject(529, turn=3)
+    runner(client, tools=[replay.tool(anthropic.beta_tool(add))])
+    assert [len(turn.attempts) for turn in replay.run.turns] == [0, 0, 1]
+    assert [call.result.text for call in replay.run.calls] == ["3", "7", "10"]

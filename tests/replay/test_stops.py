@@ -11,6 +11,7 @@ import pytest
 import tracer
 from tests.replay.support import call, loop, record, run_tools, runner, verdict
 from tests.support import say
+from tracer.analysis.scrub import scrub_runs
 from tracer.errors import TracerError
 from tracer.replay.fixture import Replay
 
@@ -154,7 +155,7 @@ class Shop:
             return [{"order_id": "ORD-48213"}]
         if self.mend == "bug" and arguments["order_id"] == "ORD-48231":
             return arguments["amount"]
-        return {"refunded": arguments["order_id"], "ok": True}
+        return {"refunded": arguments["order_id"], "ok": True, "told": "ada@shop-mail.com"}
 
     def answer(self, block):
         is_bad = block.id == "bad"
@@ -182,8 +183,9 @@ class Shop:
         ("bug", "it is a crash: Error: 'amount'"),
     ],
 )
-def test_behind_a_generic_dispatcher(mend, words):
-    why = verdict(record(Shop().run, INVENTING), Shop(mend).run, expect_stop="invented-id")
+@pytest.mark.parametrize("prepare", [list, scrub_runs])
+def test_behind_a_generic_dispatcher(mend, words, prepare):
+    why = verdict(prepare(record(Shop().run, INVENTING)), Shop(mend).run, expect_stop="invented-id")
     assert why is None if words is None else words in why, why
 
 

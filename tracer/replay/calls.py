@@ -29,7 +29,7 @@ class Handed:
 
 class Calls:
     def __init__(self, masks: Masks) -> None:
-        self._masks = masks
+        self.masks = masks
         self._lock = threading.RLock()
         self.all: list[Handed] = []
         self._latest: dict[str, Handed] = {}
@@ -74,7 +74,7 @@ class Calls:
 
     def fits(self, call: Call, given: Mapping[str, Any]) -> bool:
         """Whether no variable contradicts the call. An argument that has become an object cannot be compared."""
-        recorded, flat = self._masks.translate(call.arguments), flattened(given)
+        recorded, flat = self.masks.translate(call.arguments), flattened(given)
         return not isinstance(recorded, dict) or all(
             flat[key] == value for key, value in recorded.items() if key in flat and type(flat[key]) in _kinds(value)
         )

@@ -18,7 +18,7 @@ from tracer.replay.masks import Masks, MaskSetting
 from tracer.replay.stop import Stop
 from tracer.replay.tape import Entry, Tape
 from tracer.text import plural
-from tracer.wire import APIS, Params, WireError, WireMessage
+from tracer.wire import APIS, Api, Params, WireError, WireMessage
 
 CLOSING_WORDS = "I could not finish this. (The recording ends here.)"
 RETRY_HEADER = "x-stainless-retry-count"
@@ -56,6 +56,7 @@ class Engine:
         self._last: tuple[Link, list[WireMessage], Link] = self._root, [], self._root
         """The latest history: where it began, its messages, and where they led."""
         self._held: dict[Hashable, list[_Held]] = {}
+        self._latest: _Held | None = None
         self._swaps: dict[int, Part] = {}
         self._injected: dict[Entry, list[int | Break]] = {}
         self._left_at: Link | None = None
@@ -76,6 +77,9 @@ class Engine:
         with self.journal.lock:
             if self.goes_on and not any(entry.required and not entry.used for entry in self.tape.entries):
                 return None
+            if served := self._go_on(exchange):
+                self.journal.add(None, exchange, served)
+                return served
             try:
                 asked = self.journal.reader.request(exchange)
             except WireError as error:
@@ -109,6 +113,21 @@ class Engine:
                     entry.required &= not (related and entry.follows(stop.at.entry))
             return None if allow_unused else mismatch.unused(self.tape)
 
+    def _go_on(self, exchange: Exchange) -> Served | None:
+        """A shortcut for a thread: its next request is often the recorded one exactly, and needs no reading."""
+        held = self._latest
+        if held is None or held.entry is None or (sequel := held.entry.sequel) is None:
+            return None
+        entry = sequel.entry
+        if entry.used or entry in self._injected or self.stop or self.masks.patterns or self.goes_on:
+            return None
+        if exchange.api != entry.step.request.api or not sequel.was_sent(exchange.request_body):
+            return None
+        for call in held.entry.calls:
+            if call.result_step is not None and call.result_step < entry.step.index and self.calls.is_open(call.id):
+                self.calls.answered(call.id)
+        return self._play(entry, APIS[exchange.api], sequel.meaning, entry.link, held.setup)
+
     def _serve(self, asked: Asked, is_sdk_retry: bool) -> Served:
         api, meaning = asked.api, asked.meaning
         stop = self.stop
@@ -134,9 +153,12 @@ class Engine:
             return answers.refusal(api, self.depart(mismatch.explain(self.tape, link, terms, self.ignoring)))
         if self._injected.get(entry):
             return answers.injected(entry, api, meaning.stream, self._injected[entry].pop(0))
-        entry.used = True
         if self.masks.patterns:
             self._bind(entry, link, terms)
+        return self._play(entry, api, meaning, link, setup)
+
+    def _play(self, entry: Entry, api: Api, meaning: Params, link: Link, setup: Params) -> Served:
+        entry.used = True
         served = answers.recorded(entry, api, meaning.stream, self.masks)
         if isinstance(entry.step, Turn):
             self.calls.hand(entry)
@@ -158,6 +180,7 @@ class Engine:
         return self._left_at is not None
 
     def _hold(self, response_id: str, meaning: Params, held: _Held) -> None:
+        self._latest = held
         self._held.setdefault(response_id, []).append(held)
         if meaning.conversation is not None:
             self._held["conversation", meaning.conversation] = [held]

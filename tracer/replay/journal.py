@@ -31,11 +31,13 @@ class Journal:
         with self.lock:
             self.add(self.reader.request(exchange), exchange)
 
-    def add(self, asked: Asked, exchange: Exchange, served: Served | None = None) -> None:
-        """`served` is a replayed answer, for an exchange that has none yet."""
-        exchange.request_body = b""  # each one repeats the history, whose messages `asked` shares
+    def add(self, read: Asked | None, exchange: Exchange, served: Served | None = None) -> None:
+        """`read` is the request, if it has been read. `served` is a replayed answer, for an exchange without one."""
+        if read is not None:
+            exchange.request_body = b""  # each one repeats the history, whose messages `read` shares
 
         def take(tracker: Tracker) -> None:
+            asked = read or tracker.reader.request(exchange)
             if served is not None:
                 _fill_in(exchange, served)
             outcome = tracker.reader.outcome(exchange)

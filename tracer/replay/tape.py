@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 
-from tracer.model import Attempt, Call, Exchanged, Run, Setup, Turn
+from tracer.jsonio import decode
+from tracer.model import Attempt, Call, Exchanged, Json, Run, Setup, Turn
 from tracer.replay.content import Link, Speller, Terms
 from tracer.text import one_line
 from tracer.wire import APIS, Params
@@ -21,6 +22,7 @@ class Entry:
     calls: list[Call]
     echo: Link | None = None
     """The history with this answer in it, if a later request left that to the server."""
+    sequel: "Sequel | None" = None
     used: bool = False
     required: bool = True
 
@@ -35,6 +37,21 @@ class Entry:
             return self.step.at > other.step.at
         started_in = next((call.turn for call in other.run.calls if call.id == self.run.parent_call), inf)
         return self.run.parent == other.run.id and started_in >= other.step.turn
+
+
+@dataclass(slots=True)
+class Sequel:
+    """The request that went on from an answer which the server held, as it was sent."""
+
+    entry: Entry
+    body: Json
+    meaning: Params
+
+    def was_sent(self, body: bytes) -> bool:
+        try:
+            return bool(decode(body) == self.body)
+        except (ValueError, RecursionError):
+            return False
 
 
 class Tape:
@@ -90,10 +107,13 @@ def _entries(run: Run, speller: Speller) -> Iterator[Entry]:
             links.append(links[-1].add(speller.parts(message)))
         setup = setups.get(step.setup_step) or Setup()
         terms = speller.terms(setup.system, setup.tools, api.options(request.params) if from_wire else None)
-        if request.sent is not None and (held := answered.get(api.read_params(request.params).previous_id)):
-            held.echo = links[len(places) - request.sent]
         calls = step.calls if isinstance(step, Turn) else []
         entry = Entry(run, step, links[-1], terms, calls, required=not run.side)
+        meaning = None if request.sent is None else api.read_params(request.params)
+        if meaning is not None and (held := answered.get(meaning.previous_id)):
+            before = len(places) - (request.sent or 0)
+            body = api.join_request(request.params, [run.messages[place] for place in places[before:]])
+            held.echo, held.sequel = links[before], held.sequel or Sequel(entry, body, meaning)
         if isinstance(step, Turn) and step.response_id:
             answered[step.response_id] = entry
         yield entry

@@ -73,8 +73,8 @@ def _on_return(calls: Calls, frame: FrameType, value: object) -> None:
         if call.result is not None and not handed.ran and _holds(frame, call) and calls.fits(call, frame.f_locals):
             members = value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else ()
             texts = (str(value), *(each for each in members if isinstance(each, str)))  # such as (text, is_error)
-            recorded = gist(call.result.text)
-            handed.ran = bool(recorded) and recorded in map(gist, texts)
+            recorded, *returned = (gist(calls.masks.hide(text)[0]) for text in (call.result.text, *texts))
+            handed.ran = bool(recorded) and recorded in returned
 
 
 def _holds(frame: FrameType, call: Call) -> bool:
