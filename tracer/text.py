@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from unicodedata import east_asian_width
 
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -43,11 +44,12 @@ def duration(milliseconds: float | None) -> str:
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[str] = ()) -> str:
     """Aligned columns; those named in `right` are right-aligned. The cells must be printable already."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(header, *rows, strict=True)]
 
     def line(cells: Sequence[str]) -> str:
-        columns = zip(header, cells, widths, strict=True)
-        return "  ".join(cell.rjust(n) if name in right else cell.ljust(n) for name, cell, n in columns).rstrip()
+        gaps = (" " * (width - _width(cell)) for cell, width in zip(cells, widths, strict=True))
+        columns = zip(header, cells, gaps, strict=True)
+        return "  ".join(gap + cell if name in right else cell + gap for name, cell, gap in columns).rstrip()
 
     return "\n".join(map(line, [header, *rows]))
 
@@ -55,3 +57,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collectio
 def storable(text: str) -> str:
     """Text that can be encoded: a lone surrogate becomes its escape."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _width(text: str) -> int:
+    """In a terminal's cells."""
+    return len(text) if text.isascii() else sum(1 + (east_asian_width(each) in "WF") for each in text)
