@@ -94,6 +94,12 @@ NOT_LOOPS = {
     "several empty searches": [("search", {"query": word}, "[]") for word in ("red", "green", "blue")],
     "several messages by timestamp": [("react", {"ts": f"17000000.{n}"}, "ok") for n in range(4)],
     "tests after edits": [call for n in range(4) for call in (TESTS, ("Edit", {"new": f"x = {n}"}, "ok"))],
+    "a build after each update": [
+        call for n in range(3) for call in (("update_file", {"n": n}, "ok"), ("compile", {}, "Error: x not found"))
+    ],
+    "a reply to each message": [
+        call for n in range(3) for call in (("send_message", {"n": n}, "ok"), ("get_reply", {}, "Error: none"))
+    ],
     "two attempts on each side of a change": [TESTS, TESTS, ("Edit", {"new": "x"}, "ok"), TESTS, TESTS],
     "clicking through pages": [call for n in range(6) for call in (("click", {}, "ok"), ("view", {}, f"page {n}"))],
     "a read for each request": [READ, "And now?", READ, "And now?", READ],

@@ -35,7 +35,7 @@ _MAYBE_WRITES = word_set(
 # With a write for their object, these carry it out: `process_refund`.
 _PERFORMS = word_set("process execute perform initiate do confirm")
 _DEALS = word_set("payment payout trade transaction booking reservation")
-_ASKS = word_set("query ask load scrape crawl extract analyze analyse summarize summarise translate snapshot")
+_ASKS = word_set("query ask scrape crawl extract analyze analyse summarize summarise translate snapshot")
 _READ_NOUNS = word_set("status details info history policy balance")
 _RUNS_ANYTHING = word_set("run exec execute eval shell bash terminal python repl interpreter")
 _CODE_FIELDS = word_set("command cmd script code")

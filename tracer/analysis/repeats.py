@@ -153,14 +153,14 @@ def is_guess(call: Call, provenance: Provenance) -> bool:
 
 def could_mend(change: Call, failing: Call, error: str) -> bool:
     """Whether a call that may have changed something could make the failing one work."""
-    named = set(words_of(change.name))
-    if named & _BOOKKEEPING and _BOOKKEEPING.isdisjoint(words_of(failing.name)):
+    named, stuck = (set(words_of(each.name)) for each in (change, failing))
+    if named & _BOOKKEEPING and not stuck & _BOOKKEEPING:
         return False
     if runs_code(change) or runs_code(failing):
         return True
-    if named & _MESSAGING and named.isdisjoint(words_of(f"{failing.name} {error[:_ERROR_LENGTH]}")):
+    if named & _MESSAGING and not stuck & _MESSAGING and named.isdisjoint([*stuck, *words_of(error[:_ERROR_LENGTH])]):
         return False
-    if "update" in named and _NOT_FOUND.search(error) and "update" not in words_of(failing.name):
+    if "update" in named - stuck and named & stuck and _NOT_FOUND.search(error):
         return False  # changing a record does not bring one into being
     theirs, ours = (
         {value.path: value.text for value in values_of(each, {}) if value.role >= Role.IDENTIFIER}

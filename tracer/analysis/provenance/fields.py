@@ -10,8 +10,8 @@ Field = Literal["id", "code", "record", "email", "new", "search", "prose", "scri
 """An "id" is surely an identifier; a "code" or a "record" may hold one; a "new" one names what the call makes."""
 
 _ID_NOUNS = word_set("id uuid guid identifier sku arn sid isbn doi iban asin pid")
-_THINGS = word_set("commit cursor phone account ticket")
-_CODE_NOUNS = word_set("number no num nr code key ref reference token hash sha handle") | _THINGS
+_THINGS = word_set("commit sha hash cursor phone account ticket")
+_CODE_NOUNS = word_set("number no num nr code key ref reference token handle") | _THINGS
 # Kinds of record. A field with such a name holds the record's identifier, if it holds a code at all.
 _RECORDS = word_set(
     """order issue pull pr invoice booking reservation confirmation customer user username member employee patient
@@ -29,7 +29,8 @@ _POSITIONS = word_set("page line row column slide sheet block port zone post are
 _PROSE = word_set(
     """pattern regex glob text content body message subject title summary description reason note
     comment prompt thought expression answer string str keyword term question label password date time timestamp amount
-    price total format encoding unit range address zip postcode dob version model symbol ticker color standard"""
+    price total format encoding unit range address zip postcode dob version model symbol ticker color standard
+    result output solution flag"""
 )
 _SEARCHES = word_set("query q search")
 _ADDRESSEES = word_set("email recipient sender assignee cc bcc")

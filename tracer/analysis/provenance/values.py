@@ -49,7 +49,8 @@ _TRACKER_KEY = re.compile(r"[A-Z]{2,10}-\d+")
 _TOKEN = re.compile(r"(?=(?:.*?[a-z][A-Z0-9]){3})[\w+/-]{12,}={0,2}|[\w+/-]{12,}==?", re.ASCII)
 _CODE = re.compile(r"(?=.*\d)#?[A-Za-z0-9][\w.:-]{3,}", re.ASCII)
 _QUANTITY = re.compile(
-    r"\d{4}-\d\d(?:-\d\d.*)?|\d\d?[-./]\d\d?[-./]\d{2,4}|\d\d?:\d\d.*|v?\d+(?:\.\d+)+|\d{1,6}(?:x\d{1,4}|[a-zA-Z]{1,3})|#[0-9a-fA-F]{6}"
+    r"\d{4}-\d\d(?:-\d\d.*)?|\d\d?[-./]\d\d?[-./]\d{2,4}|\d\d?:\d\d.*|v?\d+(?:\.\d+)+|\d{1,6}(?:x\d{1,4}|[a-zA-Z]{1,3})"
+    r"|#[0-9a-fA-F]{6}|(?i:sha)-?\d{1,3}"
 )
 # Words and slugs ("primary", "usd-coin", "GDP") and first positions, which a model can know without being told.
 _CONVENTIONAL = re.compile(r"-?[01]|[A-Za-z][a-z.-]*|[A-Z]{1,5}|.*[ /].*|\W+")
