@@ -134,3 +134,13 @@ def test_a_collectors_refusal_is_an_error_without_the_credential(collector):
     for words in ("HTTP 401 (who are you)", "rejected 2 spans (too old)"):
         done = export("support", "--endpoint", collector.url.replace("//", "//me:hunter22@"))
         assert (done.exit_code, words in done.stderr, "hunter22" in done.stderr) == (2, True, False)
+
+
+@pytest.mark.parametrize("kind", ["trace", "messages", "otlp"])
+def test_an_export_holds_nothing_that_a_terminal_obeys_or_that_ends_a_line(kind, tmp_path):
+    text = "é \x1b[2J \x9b2J \x85 \u2028"
+    path = tmp_path / "odd.json"
+    path.write_text(json.dumps([{"role": "user", "content": "Hi."}, {"role": "assistant", "content": text}]))
+    written = export(path, "--format", kind).stdout_bytes
+    assert {char for char in written.decode() if not char.isprintable()} == {"\n"}
+    assert load(tmp_path, written)[0].turns[0].text == text

@@ -163,3 +163,74 @@ def test_an_agent_within_a_tool_is_a_child_run(tmp_path):
 def test_spans_in_a_ring_are_refused(tmp_path):
     with pytest.raises(TracerError, match="their own ancestors"):
         load(tmp_path, [span(1, CHAT, parent=2), span(2, CHAT, parent=1)])
+
+
+def test_a_failed_tool_that_names_the_model_is_no_failed_model_call(tmp_path):
+    """As in Claude Code's own spans, which also have their own names for usage."""
+    common = {"gen_ai.request.model": MODEL}
+    used = {"input_tokens": 900, "output_tokens": 5, "cache_read_tokens": 60, "cache_creation_tokens": 7}
+    asked, tool = {**common, **used, "gen_ai.response.id": "r1"}, {**common, "gen_ai.tool.call.id": "c1"}
+    failed = {"status": {"code": "ERROR", "message": "Shell command failed"}}
+    (run,) = load(tmp_path, [span(1, asked), span(2, {**tool, "tool_name": "Bash"}), span(3, tool, 2, **failed)])
+    assert (run.turn_count, [call.name for call in run.calls], run.of_type(Attempt)) == (1, ["Bash"], [])
+    assert (run.usage.input_tokens, run.usage.cache_read_tokens, run.usage.cache_write_tokens) == (900, 60, 7)
+
+
+def test_an_agent_with_no_model_spans_keeps_its_calls_and_usage(tmp_path):
+    said = {"input.value": samples.QUESTION, "output.value": samples.ANSWER}
+    used = {"llm.token_count.prompt": 130, "llm.token_count.completion": 85}
+    tools = [
+        {"openinference.span.kind": "TOOL", "tool.name": name, "input.value": json.dumps(given), "output.value": output}
+        for _, name, given, output in CALLS
+    ]
+    agent = span(1, {"openinference.span.kind": "AGENT", **said, **used})
+    (run,) = load(tmp_path, [agent, *(span(number, tool, 1) for number, tool in enumerate(tools, 2))])
+    assert (story(run), run.status, run.usage.input_tokens, run.usage.output_tokens) == (STORY, "complete", 130, 85)
+    assert [call.turn for call in run.calls] == [1, 2]
+    assert "inferred" in run.of_type(Notice)[0].text
+
+
+def test_a_last_call_gets_its_result_from_a_span_with_another_id(tmp_path):
+    tool = {"gen_ai.tool.name": CALLS[0][1], "gen_ai.tool.call.id": "own-7", "gen_ai.tool.call.result": "Found."}
+    (run,) = load(tmp_path, [spans()[0], span(3, tool)])
+    assert (run.calls[0].result.text, run.status) == ("Found.", "complete")
+
+
+def test_a_handoff_does_not_leave_the_first_agent_incomplete(tmp_path):
+    agents = [span(number, {"openinference.span.kind": "AGENT", "agent.name": f"a{number}"}) for number in (8, 9)]
+    calls = [{**each, "parent_span_id": agents[place > 0]["span_id"]} for place, each in enumerate(spans())]
+    assert [(run.name, run.call_count, run.status) for run in load(tmp_path, agents + calls)] == [
+        ("a8", 1, "complete"),
+        ("a9", 1, "complete"),
+    ]
+
+
+def test_content_in_log_records_of_the_same_file(tmp_path):
+    records = [
+        {"traceId": each["trace_id"], "spanId": each["span_id"], "eventName": event.pop("event.name")}
+        | {"body": {"stringValue": json.dumps(event)}}
+        for each in spans(as_events)
+        for event in json.loads(each["attributes"]["events"])
+    ]
+    logs = {"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}
+    (run,) = load(tmp_path, samples.lines([logs, spans(lambda asked, answer: CHAT)]))
+    assert (story(run), run.of_type(Notice)) == (STORY, [])
+
+
+def test_a_sub_agents_tools_within_a_tool_are_its_calls(tmp_path):
+    outer, inner = ({"gen_ai.tool.name": name, "gen_ai.tool.call.id": name} for name in ("delegate", "search"))
+    runs = load(tmp_path, [span(1, CHAT), span(2, outer), span(3, CHAT, 2), span(4, inner, 2), span(5, inner, 4)])
+    assert [[call.name for call in run.calls] for run in runs] == [["delegate"], ["search"]]
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        flat("llm.input_messages.0.message", {"role": "user", "content": "__REDACTED__"}),
+        {"events": json.dumps([{"event.name": "gen_ai.user.message", "content": "<elided>"}])},
+    ],
+)
+def test_an_id_from_a_withheld_prompt_is_not_invented(hidden, tmp_path):
+    tool = {"gen_ai.tool.name": "refund", "gen_ai.tool.call.arguments": '{"order_id": "ORD-48213"}'}
+    (run,) = load(tmp_path, [span(1, {**CHAT, **hidden}), span(2, {**tool, "gen_ai.tool.call.result": "Done."})])
+    assert (run.call_count, [finding.rule for finding in check(run, Settings()) if finding.is_fault]) == (1, [])

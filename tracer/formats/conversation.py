@@ -1,12 +1,12 @@
 """Conversation files: a list of messages, or an object with `messages` and maybe name, model, system and tools."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import groupby, takewhile
 from typing import Any
 
+from tracer.formats import json_text
 from tracer.formats.dialogue import Dialogue, Family, run_id
 from tracer.formats.source import Source, parsed
 from tracer.model import Block, Call, Json, Message, Result, Run, Setup, Step, Tool, Turn, blocks_of, text_of
@@ -124,8 +124,7 @@ def _api_of(messages: list[Any], tools: list[Any]) -> Api:
 def write(runs: Iterable[Run], *, indent: bool = False) -> Iterator[bytes]:
     """An object a run, with every turn in Anthropic's shape, also those that a compaction removed."""
     for run in runs:
-        text = json.dumps(_conversation(run), ensure_ascii=False, indent=2 if indent else None)
-        yield text.encode(errors="backslashreplace") + b"\n"
+        yield json_text.document(_conversation(run), indent=2 if indent else None)
 
 
 def _conversation(run: Run) -> Json:

@@ -5,11 +5,11 @@ Each line is an object whose first key says what it is: `tracer` (the format ver
 """
 
 import base64
-import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from tracer.formats import json_text
 from tracer.formats.dialogue import Family
 from tracer.formats.integrity import check_api, check_run
 from tracer.formats.source import Source
@@ -31,8 +31,7 @@ def recognises(first: Any) -> bool:
 
 def write(runs: Iterable[Run]) -> Iterator[bytes]:
     for run in runs:
-        for line in _lines(run):
-            yield json.dumps(line, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+        yield from map(json_text.document, _lines(run))
 
 
 def _lines(run: Run) -> Iterator[Json]:

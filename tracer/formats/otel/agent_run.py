@@ -15,6 +15,8 @@ from tracer.record.secrets import Masker
 
 T = TypeVar("T")
 
+_INFERRED = "The trace has no spans for model calls. Turns are inferred from the tools, and the last has all the usage."
+
 
 @dataclass(eq=False)
 class ModelCall:
@@ -62,6 +64,10 @@ class ModelCall:
     def news(self) -> list[Json]:
         return list(takewhile(lambda message: message["role"] != "assistant", reversed(self.messages)))[::-1]
 
+    @property
+    def results(self) -> list[Block]:
+        return [block for message in self.news for block in _of_type(message["content"], "tool_result")]
+
     @cached_property
     def echo(self) -> Hashable:
         return self._key(answers[-1]) if (answers := self.answers) else None
@@ -81,6 +87,8 @@ class AgentRun:
     def __init__(self, run: Run, masker: Masker) -> None:
         self.caller: tuple[AgentRun, Span | None] | None = None
         self.call_ids: dict[Span | None, str] = {}
+        self.handed_on: list[Block] = []
+        """Results of its last calls that went to the agent that took over."""
         self._calls: list[ModelCall] = []
         self._dialogue, self._masker = Dialogue(run), masker
         self._builder = self._dialogue.builder
@@ -111,7 +119,8 @@ class AgentRun:
             self._hear(call)
             self._answer(call, answer, model)
             self._open = uses if not call.failed else []
-        self._close([])
+        once = {block["tool_use_id"]: block for block in self.handed_on}
+        self._close([{"role": "user", "content": [once[use["id"]] for use, _ in self._open if use["id"] in once]}])
         run = self._builder.finish()
         if self.caller is not None:
             parent, span = self.caller
@@ -121,14 +130,16 @@ class AgentRun:
     def _hear(self, call: ModelCall) -> None:
         answers = call.answers
         is_first = self._builder.last is None
-        if is_first and call.continues and not call.span.attributes.get(conventions.ONLY_NEWS):
+        if call.span.attributes.get(conventions.INFERRED):
+            self._unseen(_INFERRED)
+        elif is_first and call.continues and not call.span.attributes.get(conventions.ONLY_NEWS):
             self._unseen("The trace does not hold the messages that this conversation began with.")
         as_words = self._open and answers and not _of_type(answers[-1], "tool_use")
         is_retry = not is_first and self._builder.last is not None and self._builder.last.failed
         if call.continues or (not (is_first or is_retry or as_words) and len(answers) == self._answers):
             self._close(call.news)
         else:
-            if as_words or not any(_of_type(message["content"], "tool_result") for message in call.news):
+            if as_words or not call.results:
                 self._close([])
             self._builder.now, self._open = call.span.start, []
             self._dialogue.start_over(*_with_ids(call.messages))
@@ -173,8 +184,9 @@ class AgentRun:
         if not _of_type(answer, "tool_use"):
             answer += [dict(use) for use, _ in ran]
         uses: list[tuple[Block, Span | None]] = []
+        ids = {use["id"] for use in _of_type(answer, "tool_use")} - {None}
         for use in _of_type(answer, "tool_use"):
-            own, span = _carried_out(use, ran) or ({}, None)
+            own, span = _carried_out(use, ran, ids) or ({}, None)
             self._numbered += 1
             use["id"] = str(use["id"] or own.get("id") or f"call_{self._numbered}")
             if use["input"] is None:  # distinct, so that unknown calls do not pass for repeats
@@ -216,7 +228,8 @@ def _of_type(blocks: list[Block], kind: str) -> list[Block]:
 
 def _is_hollow(block: Block) -> bool:
     is_words = block["type"] in ("text", "thinking", "tool_use", "tool_result")
-    return is_words and not any(block.get(key) for key in ("text", "thinking", "input", "content"))
+    held = (block.get(key) for key in ("text", "thinking", "input", "content"))
+    return is_words and all(not each or each in conventions.WITHHELD for each in held)
 
 
 def _take(items: list[T], fits: Callable[[T], object]) -> T | None:
@@ -224,11 +237,12 @@ def _take(items: list[T], fits: Callable[[T], object]) -> T | None:
     return None if place is None else items.pop(place)
 
 
-def _carried_out(use: Block, ran: list[tuple[Block, Span]]) -> tuple[Block, Span] | None:
+def _carried_out(use: Block, ran: list[tuple[Block, Span]], ids: set[object]) -> tuple[Block, Span] | None:
+    """`ids` are those of the answer's calls. Some frameworks give a tool's span an id of their own instead."""
     return (
         _take(ran, lambda each: use["id"] and each[0]["id"] == use["id"])
         or _take(ran, lambda each: (each[0]["name"], each[0]["input"]) == (use["name"], use["input"]))
-        or _take(ran, lambda each: each[0]["name"] == use["name"] and not (use["id"] and each[0]["id"]))
+        or _take(ran, lambda each: each[0]["name"] == use["name"] and each[0]["id"] not in ids)
     )
 
 

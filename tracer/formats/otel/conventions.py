@@ -12,7 +12,11 @@ Kind = Literal["model", "tool", "agent", "other"]
 
 ONLY_NEWS = "tracer.input.only_new"
 """Our own exports give each message once, not the whole history at every turn."""
+INFERRED = "tracer.inferred"
+"""On a span that is not in the file, but stands for a model call that must have happened."""
 SYSTEM_PROMPT = ("gen_ai.system_instructions", "system_prompt")
+WITHHELD = ("<elided>", "__REDACTED__")
+"""What instrumentations log in place of content that they are told to leave out."""
 STOP_REASONS = {"stop": "end_turn", "tool_call": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
 
 _KINDS: dict[str, Kind] = {
@@ -38,6 +42,7 @@ _USAGE = (
     ),
     ("gen_ai.usage.cost", "llm.cost.total", "operation.cost"),
 )
+_CLAUDE_CODE_USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_creation_tokens")
 
 
 def kind_of(span: Span) -> Kind:
@@ -47,11 +52,11 @@ def kind_of(span: Span) -> Kind:
         return kind
     if any(not each.endswith(("dogenerate", "dostream", "unknown", "internal", "client")) for each in said):
         return "other"
-    if "gen_ai.tool.name" in attributes:
+    if first(attributes, "gen_ai.tool.name", "gen_ai.tool.call.id") is not None:
         return "tool"
     is_model = first(attributes, "gen_ai.request.model", "gen_ai.response.model") and "embed" not in span.name.lower()
-    answered = span.error or first(attributes, *_USAGE[1], "gen_ai.completion.0.role", "gen_ai.output.messages")
-    return "model" if is_model and answered is not None else "other"
+    signs = (*_USAGE[1], "gen_ai.response.id", "gen_ai.completion.0.role", "gen_ai.output.messages")
+    return "model" if is_model and (span.error or first(attributes, *signs) is not None) else "other"
 
 
 def agent_name(span: Span) -> str:
@@ -65,10 +70,23 @@ def model_of(span: Span) -> Any:
 
 def usage(span: Span) -> Usage:
     prompt, output, read, written, cost = (first(span.attributes, *names) for names in _USAGE)
+    if prompt is None and all(name in span.attributes for name in _CLAUDE_CODE_USAGE):
+        uncached, output, read, written = (int(span.attributes[name]) for name in _CLAUDE_CODE_USAGE)
+        prompt = uncached + read + written
     costs = [span.attributes.get(f"gen_ai.usage.{side}_cost") for side in ("input", "output")]
     if cost is None and None not in costs:
         cost = sum(map(float, costs))  # type: ignore[arg-type]
     return usage_of(prompt, output, read, written, cost)
+
+
+def shared_out(agent: Span, turns: int) -> list[Json]:
+    """An agent's attributes, for its turns: the first has its task, and the last its answer and all of its usage."""
+    given = agent.attributes
+    used = {names[0]: figure for names in _USAGE if (figure := first(given, *names)) is not None}
+    shares = [{INFERRED: True, "gen_ai.request.model": model_of(agent), **dict.fromkeys(used, 0)} for _ in range(turns)]
+    shares[0]["gen_ai.input.messages"] = first(given, "gen_ai.input.messages", "input.value")
+    shares[-1] |= {**used, "gen_ai.output.messages": first(given, "gen_ai.output.messages", "output.value")}
+    return shares
 
 
 def stop_reason(span: Span) -> str | None:
@@ -146,7 +164,7 @@ def _dialect_output(attributes: Json) -> list[Json]:
 def tool_use(span: Span) -> Json:
     """A tool's span as a call, whose `input` is `None` if the span does not hold it."""
     attributes = span.attributes
-    name = first(attributes, "gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
+    name = first(attributes, "gen_ai.tool.name", "tool.name", "tool_name", "ai.toolCall.name", "traceloop.entity.name")
     call_id = first(attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
     arguments = first(
         attributes,
@@ -156,7 +174,7 @@ def tool_use(span: Span) -> Json:
     call = use({"id": call_id, "name": name or span.name.removeprefix("execute_tool "), "input": arguments})
     if not isinstance(call["input"], dict):
         call["input"] = {"input": call["input"]}
-    return {**call, "input": None} if arguments is None else call
+    return {**call, "input": None} if arguments in (None, *WITHHELD) else call
 
 
 def tool_output(span: Span) -> Any:
@@ -166,7 +184,7 @@ def tool_output(span: Span) -> Any:
         *("ai.toolCall.result", "output.value", "traceloop.entity.output"),
     )
     chosen = next((fields.get("message") for name, fields in span.events if name == "gen_ai.choice"), None)
-    return next((each for each in (said, parsed(chosen), span.error) if each is not None), None)
+    return next((each for each in (said, parsed(chosen), span.error) if each not in (None, *WITHHELD)), None)
 
 
 def _object(value: Any) -> Json:
@@ -181,9 +199,10 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _events(span: Span) -> list[tuple[str, Json]]:
-    """Logfire keeps a span's events in an attribute."""
+    """Logfire keeps a span's events in an attribute. Those without their content would hide it where it does stand."""
     kept = [_object(each) for each in _listed(span.attributes.get("events"))]
-    return span.events + [(str(each.get("event.name")), each) for each in kept]
+    events = span.events + [(str(each.get("event.name")), each) for each in kept]
+    return [(name, fields) for name, fields in events if fields.get("content") not in WITHHELD]
 
 
 def _with_events(span: Span) -> Json:

@@ -8,6 +8,7 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
+from tracer.formats import json_text
 from tracer.formats.conversation import said_in
 from tracer.formats.otel.conventions import ONLY_NEWS, STOP_REASONS
 from tracer.model import Attempt, Block, Call, Decision, Exchanged, Json, Run, Setup, Step, Turn, blocks_of, text_of
@@ -22,7 +23,7 @@ _TICK = 0.001
 
 def json_line(runs: list[Run]) -> bytes:
     """OTLP's JSON encoding, as a collector's file exporter writes it and its file receiver reads it."""
-    return json.dumps(request_of(list(spans_of(runs))), ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+    return json_text.document(request_of(list(spans_of(runs))), separators=(",", ":"))
 
 
 def request_of(spans: list[Json]) -> Json:

@@ -1,5 +1,6 @@
 """From a file's spans to runs: which spans are model calls, and which conversation each belongs to."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any
 from tracer.formats.dialogue import Family, run_id
 from tracer.formats.otel import conventions
 from tracer.formats.otel.agent_run import AgentRun, ModelCall
-from tracer.formats.otel.spans import Span, first, holds_spans, read_spans
+from tracer.formats.otel.spans import Span, first, holds_spans, read_logs, read_spans
 from tracer.formats.source import Source
 from tracer.model import Run
 from tracer.record.secrets import Masker
@@ -31,7 +32,14 @@ class _Node:
 
 def read(source: Source, documents: Iterable[Any]) -> Iterator[Family]:
     """An exporter writes a trace in batches, so the whole file is read first."""
-    spans = {(span.trace, span.id): span for document in documents for span in read_spans(document)}
+    spans: dict[tuple[str, str], Span] = {}
+    logs: list[tuple[tuple[str, str], Any]] = []
+    for document in documents:
+        spans.update({(span.trace, span.id): span for span in read_spans(document)})
+        logs += read_logs(document)
+    for key, event in logs:
+        if key in spans:
+            spans[key].events.append(event)
     source.line = 1
     yield partial(_build, spans, source.stem)
 
@@ -66,7 +74,27 @@ def _tree(spans: dict[tuple[str, str], Span]) -> list[_Node]:
         stack += [(child, above) for child in reversed(children[span.trace, span.id])]
     if seen < len(spans):
         raise ValueError("some spans are their own ancestors")
-    return sorted(nodes, key=lambda node: node.span.start or 0)
+    return sorted([*_inferred(nodes), *nodes], key=lambda node: node.span.start or 0)
+
+
+def _inferred(nodes: list[_Node]) -> Iterator[_Node]:
+    """In a trace of agents and tools alone: a turn before each group of tools that ran together, and one at the end."""
+    told = {node.span.trace for node in nodes if node.kind == "model"}
+    tools: defaultdict[_Node, list[Span]] = defaultdict(list)
+    for node in nodes:
+        if node.kind == "tool" and node.owner and node.owner.kind == "agent" and node.span.trace not in told:
+            tools[node.owner].append(node.span)
+    for agent, ran in tools.items():
+        starts, busy_until = [], -math.inf
+        for tool in sorted(ran, key=lambda tool: tool.start or 0):
+            if (tool.start or 0) > busy_until:
+                starts.append(tool.start)
+            busy_until = max(busy_until, tool.end or tool.start or 0)
+        starts.append(max(agent.span.end or 0, busy_until + 1e-6))
+        whole = agent.span
+        for place, (start, share) in enumerate(zip(starts, conventions.shared_out(whole, len(starts)), strict=True)):
+            span = Span(whole.trace, f"{whole.id}.{place}", whole.id, whole.name, start, None, share)
+            yield _Node(span, "model", agent, agent)
 
 
 def _calls(nodes: list[_Node]) -> Iterator[_Node]:
@@ -74,7 +102,7 @@ def _calls(nodes: list[_Node]) -> Iterator[_Node]:
     ends: dict[tuple[str, str], float] = {}
     for node in nodes:
         span, above = node.span, node.above
-        if node.kind == "tool" and not (above and above.kind == "tool") and "(merged" not in span.name:
+        if node.kind == "tool" and not _is_layer(node) and "(merged" not in span.name:
             yield node
         if node.kind != "model" or node.inner:
             continue
@@ -87,6 +115,14 @@ def _calls(nodes: list[_Node]) -> Iterator[_Node]:
         if ends.get(response, 0) <= (span.start or 0):
             ends[response] = span.end or 0
             yield node
+
+
+def _is_layer(tool: _Node) -> bool:
+    """Whether a tool's span is a second one of the call around it, and not the call of a sub-agent there."""
+    if tool.above is None or tool.above.kind != "tool":
+        return False
+    inner, outer = (conventions.tool_use(node.span)["id"] for node in (tool, tool.above))
+    return not (inner and outer) or inner == outer
 
 
 def _session(span: Span, agent: object) -> tuple[str, str, object] | None:
@@ -113,6 +149,10 @@ class _Sorter:
         agent = node.owner and node.owner.kind == "agent" and conventions.agent_name(node.owner.span)
         run = self._continued(call, place, agent) or self._start(node, agent or None)
         run.add(call)
+        for block in call.results:
+            asker, asked = self._askers.get((node.span.trace, str(block["tool_use_id"])), (run, call))
+            if asker is not run and asker.last is asked:
+                asker.handed_on.append(block)
         self._latest[place] = self._latest[place, call.opening] = self._latest[node.span.trace, "any"] = run
         if session := _session(node.span, agent):
             self._latest[session] = run

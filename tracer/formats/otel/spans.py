@@ -45,6 +45,17 @@ def read_spans(document: Any) -> Iterator[Span]:
     return (_span(raw, service) for raw, service in _raw_spans(document, None))
 
 
+def read_logs(document: Any) -> Iterator[tuple[tuple[str, str], tuple[str, Json]]]:
+    """OTLP's log records as events, each after the trace and span that it is for. Content is often sent so."""
+    for resource in (document.get("resourceLogs") if isinstance(document, dict) else None) or ():
+        for scope in resource.get("scopeLogs") or ():
+            for record in scope.get("logRecords") or ():
+                name, fields = _event(record)
+                body = parsed(_plain(record.get("body")))
+                key = _id(record.get("traceId")) or "", _id(record.get("spanId")) or ""
+                yield key, (name, {**fields, **body} if isinstance(body, dict) else fields)
+
+
 def _raw_spans(value: Any, service: str | None) -> Iterator[tuple[Json, str | None]]:
     if isinstance(value, list):
         for each in value:
@@ -118,7 +129,7 @@ def _id(value: Any) -> str | None:
 
 def _event(raw: Json) -> tuple[str, Json]:
     attributes = _attributes(first(raw, "attributes", "fields"))
-    return str(first(raw, "name", "event_name") or first(attributes, "event", "event.name")), attributes
+    return str(first(raw, "name", "event_name", "eventName") or first(attributes, "event", "event.name")), attributes
 
 
 def _error(raw: Json, attributes: Json, events: list[tuple[str, Json]]) -> str | None:
