@@ -158,3 +158,13 @@ def test_atif_commands_observed_together_are_all_answered(tmp_path):
     del first["observation"]["results"][0]["source_call_id"]
     (run,) = load(tmp_path, trajectory)
     assert (run.status, run.calls[1].result.text) == ("complete", samples.FOUND)
+
+
+def test_a_cassette_without_request_bodies_keeps_its_answers(tmp_path):
+    cassette = samples.cassette()
+    for interaction in cassette["interactions"]:
+        interaction["request"]["body"] = None
+    runs = samples.load(tmp_path, cassette)
+    assert [call.name for run in runs for call in run.calls] == ["last_order", "refund"]
+    assert sum(run.turn_count for run in runs) == 3
+    assert all(any(step.kind == "notice" and step.reason == "unseen" for step in run.steps) for run in runs)

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 from tracer.formats.dialogue import Family, moment, run_id
 from tracer.formats.source import GZIP_MAGIC, Source, check_depth
-from tracer.model import Json, Run
+from tracer.model import Json, Notice, Run
 from tracer.record.exchange import Exchange
 from tracer.record.tracker import Labels, Tracker
-from tracer.wire import WireError, api_for
+from tracer.wire import RESPONSES, WireError, api_for
 from tracer.wire.sse import STREAM_TYPE
 
 MANY = False
@@ -51,7 +51,7 @@ def _build(interactions: list[Json], source: Source) -> list[Run]:
         if (exchange := _exchange(interaction["request"], interaction["response"])) is None:
             continue
         try:
-            tracker.take(exchange)
+            _take(tracker, exchange)
             bodies.append(run_id(exchange.request_body.hex(), exchange.chunks[0].hex()))
         except WireError as error:
             source.warn(f"interaction {number} was left out: {error}")
@@ -62,6 +62,18 @@ def _build(interactions: list[Json], source: Source) -> list[Run]:
         run.name = run.name if run.parent else tracker.reader.masker.text(source.stem)
         run.id, run.parent = ids[run.id], ids.get(run.parent or "")
     return runs
+
+
+def _take(tracker: Tracker, exchange: Exchange) -> None:
+    """Cassettes can be saved without their requests' bodies, and some clients' always are."""
+    if exchange.request_body:
+        tracker.take(exchange)
+        return
+    exchange.request_body = b'{"input":[]}' if exchange.api == RESPONSES.name else b'{"messages":[]}'
+    asked, outcome = tracker.reader.request(exchange), tracker.reader.outcome(exchange)
+    live, evidence = tracker.open(asked, exchange)
+    live.builder.notice(Notice(reason="unseen", text="The cassette does not hold the request."))
+    tracker.close(live, asked, exchange, outcome, evidence)
 
 
 def _exchange(request: Json, response: Json) -> Exchange | None:
