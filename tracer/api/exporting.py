@@ -11,28 +11,18 @@ from typing import BinaryIO
 from tracer.api.database import Database
 from tracer.errors import TracerError
 from tracer.model import Run
-from tracer.store import RunFilter, Store
+from tracer.store import Store
 
 TABLES = ("runs", "turns", "calls", "decisions", "findings", "steps")
 
 
 def families(database: Database, reference: str | None) -> Iterator[list[Run]]:
     """A run with all its child runs, parents first; without a reference, every such family in the database."""
-    if reference is not None and os.path.isfile(reference):
-        return iter([list(database.load_all(reference))])
     if reference is not None:
-        return iter([_family(database, database.resolve(reference))])
+        return iter([list(database.family(reference))])
     rows = database.runs()[::-1]
     ids = {row["id"] for row in rows}
-    return (_family(database, row["id"]) for row in rows if row["parent"] not in ids)
-
-
-def _family(database: Database, run_id: str) -> list[Run]:
-    ids = [run_id]
-    for parent in ids:
-        children = database.store.runs(RunFilter(parent=parent), descending=False)
-        ids += [child["id"] for child in children if child["id"] not in ids]
-    return [database.load(each) for each in ids]
+    return (list(database.family(row["id"])) for row in rows if row["parent"] not in ids)
 
 
 def write_tables(store: Store, table: str | None, output: Path | None, force: bool) -> None:

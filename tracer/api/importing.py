@@ -1,7 +1,5 @@
 """Importing files and folders: finding the files, and sharing them among the cores."""
 
-import contextlib
-import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -111,23 +109,12 @@ def _jobs(files: list[_Part], weight: float) -> Iterator[list[_Part]]:
 
 def _import(job: list[_Part], db: Path, settings: Settings | None, advance: Callable[[float], None]) -> Report:
     report, done = Report(), 0.0
-    with Storing(db, settings) as storing, _rare_collections():
+    with Storing(db, settings) as storing:
         for part in job:
             _import_part(part, storing, report, lambda fraction: advance(done + fraction * part.weight))  # noqa: B023
             done += part.weight
     report.runs = storing.imported
     return report
-
-
-@contextlib.contextmanager
-def _rare_collections() -> Iterator[None]:
-    """A long run is a million objects that all stay alive, and the collector would walk them again and again."""
-    usual = gc.get_threshold()
-    gc.set_threshold(100_000, 5, 5)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _import_part(part: _Part, storing: Storing, report: Report, advance: Callable[[float], None]) -> None:

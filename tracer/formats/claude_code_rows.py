@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 import msgspec
 
+from tracer import jsonio
 from tracer.formats.dialogue import moment
 from tracer.formats.source import Source
 from tracer.model import Block, Json, blocks_of, text_of
@@ -38,7 +39,14 @@ _USED = (
 )
 # Fields that are not named are skipped unparsed; `toolUseResult` alone is often half of a file.
 _FIELDS = {**dict.fromkeys(_USED, Any), "toolUseResult": _Outcome | list[Any] | str | None}
-_decode = msgspec.json.Decoder(TypedDict("Row", _FIELDS, total=False)).decode  # type: ignore[operator]
+_decode_used = msgspec.json.Decoder(TypedDict("Row", _FIELDS, total=False)).decode  # type: ignore[operator]
+
+
+def _decode(line: bytes) -> Any:
+    try:
+        return _decode_used(line)
+    except (msgspec.DecodeError, UnicodeError):
+        return jsonio.decode(line)
 
 
 def is_row(first: Any) -> bool:

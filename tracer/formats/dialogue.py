@@ -31,10 +31,13 @@ def moment(value: Any) -> float | None:
             when = datetime.fromisoformat(value)
         except ValueError:
             return None
-        value = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+        value = (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
     elif not isinstance(value, int | float):
         return None
-    return next((value / unit for unit in (1, 10**3, 10**6, 10**9) if 0 < value < _YEAR_2200 * unit), None)
+    for unit in (1, 10**3, 10**6, 10**9):
+        if 0 < value < _YEAR_2200 * unit:
+            return float(value / unit)
+    return None
 
 
 def elapsed_ms(start: float | None, end: float | None) -> float | None:

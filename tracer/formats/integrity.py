@@ -9,11 +9,12 @@ from tracer.wire import APIS
 LONGEST_HISTORY = 1_000_000
 _ID = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 _LARGEST = 2**43
-_LATEST = 2**33
+_LIMITS = dict.fromkeys(("at", "started_at", "ended_at"), 2**33)
 
 
 def check_api(step: Exchanged) -> None:
-    _need(step.request.api in APIS, f"step {step.index}", f"the API {step.request.api!r} is unknown")
+    if step.request.api not in APIS:
+        raise _damaged(f"step {step.index}", f"the API {step.request.api!r} is unknown")
 
 
 def check_run(run: Run) -> None:
@@ -43,15 +44,20 @@ def check_run(run: Run) -> None:
 
 def _need(holds: object, where: str, fault: str) -> None:
     if not holds:
-        raise ValueError(f"{where} of the trace is damaged: {fault}")
+        raise _damaged(where, fault)
+
+
+def _damaged(where: str, fault: str) -> ValueError:
+    return ValueError(f"{where} of the trace is damaged: {fault}")
 
 
 def _check_figures(subject: Any, where: str) -> None:
     fields = vars(subject)
-    for name, value in {**fields, **(vars(fields["usage"]) if "usage" in fields else {})}.items():
-        if isinstance(value, int | float) and name != "arguments":
-            largest = _LATEST if name in ("at", "started_at", "ended_at") else _LARGEST
-            _need(0 <= value < largest, where, f"`{name}` is out of range")
+    for name, value in fields.items():
+        if type(value) in (int, float) and not 0 <= value < _LIMITS.get(name, _LARGEST) and name != "arguments":
+            raise _damaged(where, f"`{name}` is out of range")
+    if "usage" in fields:
+        _check_figures(fields["usage"], where)
 
 
 def _check_links(step: Step, where: str) -> None:
@@ -59,8 +65,9 @@ def _check_links(step: Step, where: str) -> None:
     earlier, later = range(step.index), range(step.index + 1, len(steps))
 
     def link(name: str, places: list[Any], among: range, kind: type[Step]) -> None:
-        sound = all(place is None or (place in among and isinstance(steps[place], kind)) for place in places)
-        _need(sound, where, f"`{name}` does not lead to a {kind.__name__.lower()}")
+        for place in places:
+            if place is not None and not (place in among and isinstance(steps[place], kind)):
+                raise _damaged(where, f"`{name}` does not lead to a {kind.__name__.lower()}")
 
     link("setup_step", [fields.get("setup_step")], earlier, Setup)
     if isinstance(step, Turn):

@@ -9,7 +9,7 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
-import msgspec
+from tracer import jsonio
 
 LARGEST_FILE = 2 * 2**30
 """After decompression."""
@@ -54,7 +54,7 @@ def parsed(value: Any) -> Any:
     if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
         return value
     try:
-        found = json.loads(value)
+        found = jsonio.decode(value)
         check_depth(found)
     except (ValueError, RecursionError):
         return value
@@ -98,8 +98,8 @@ class Source:
         with self._open() as file:
             return _decode(_within_limit(file.read(LARGEST_DOCUMENT + 1)))
 
-    def documents(self, decode: Callable[[bytes], Any] = msgspec.json.decode) -> Iterator[Any]:
-        """JSON Lines are read a line at a time. `decode` is a shortcut that may leave out fields, or fail."""
+    def documents(self, decode: Callable[[bytes], Any] = jsonio.decode) -> Iterator[Any]:
+        """JSON Lines are read a line at a time. `decode` is a shortcut that may leave out fields."""
         any_read, done, size = False, 0, self.path.stat().st_size
         with self._open() as file:
             for number, line in enumerate(iter(lambda: file.readline(LARGEST_DOCUMENT + 1), b""), 1):
@@ -160,11 +160,7 @@ def _within_limit(data: bytes) -> bytes:
 
 def _parse_line(line: bytes, decode: Callable[[bytes], Any]) -> Any:
     try:
-        try:
-            document = decode(line)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            # msgspec refuses what real logs hold: lone surrogates, NaN and a byte-order mark.
-            document = json.loads(line.decode("utf-8-sig"))
+        document = decode(line)
     except RecursionError:
         raise too_deep() from None
     if line.count(b"{") + line.count(b"[") > DEEPEST:
