@@ -1,6 +1,9 @@
+from tests.formats import samples
 from tests.formats.samples import Session, lines, load, session, tool_result, tool_use
 from tests.support import cli
 from tracer.api.database import Database
+from tracer.formats import read_families
+from tracer.formats.source import Source
 from tracer.model import Attempt, Notice
 
 
@@ -68,3 +71,13 @@ def test_transcripts_are_found_and_sub_agents_linked(tmp_path, monkeypatch, db):
     assert (done.returncode, done.stderr) == (0, "Imported 2 new runs.\n")
     child = Database(db).load("Scout")
     assert (child.parent, child.parent_call) == (Database(db).load("Go.").id, "t1")
+
+
+def test_a_misshapen_row_is_reported_and_the_rest_is_kept(tmp_path):
+    rows = samples.session().rows
+    rows[2:2] = [{**rows[0], "uuid": "x", "message": "cut"}, None, {**rows[1], "uuid": "y", "message": {"id": "m"}}]
+    path, problems = tmp_path / "session.jsonl", []
+    path.write_text(samples.lines(rows))
+    ((run,),) = read_families(Source(path), problems)
+    assert (samples.story(run), run.turn_count) == (samples.STORY, 3)
+    assert problems == [f"{path}: line 3 is not a row of a transcript, nor are 2 more"]

@@ -168,3 +168,19 @@ def test_a_cassette_without_request_bodies_keeps_its_answers(tmp_path):
     assert [call.name for run in runs for call in run.calls] == ["last_order", "refund"]
     assert sum(run.turn_count for run in runs) == 3
     assert all(any(step.kind == "notice" and step.reason == "unseen" for step in run.steps) for run in runs)
+
+
+@pytest.mark.parametrize(
+    ("path", "turns"),
+    [
+        ("/v1/projects/p/locations/global/publishers/anthropic/models/claude-haiku-4-5@20251001:rawPredict", 3),
+        ("/model/us.anthropic.claude-haiku-4-5-20251001-v1%3A0/invoke", 3),
+        ("/v1/projects/p/locations/global/publishers/anthropic/models/count-tokens:rawPredict", 0),
+        ("/model/amazon.titan-embed-text-v1/invoke", 0),
+    ],
+)
+def test_a_cassette_of_anthropics_vertex_or_bedrock_client(path, turns, tmp_path):
+    cassette = samples.cassette()
+    for interaction in cassette["interactions"]:
+        interaction["request"]["uri"] = f"https://cloud.example.com{path}"
+    assert sum(run.turn_count for run in samples.load(tmp_path, cassette)) == turns

@@ -56,8 +56,8 @@ def read_families(source: Source, problems: list[str], share: tuple[int, int] = 
                 runs = _checked(build())
             yield runs
     if source.damaged:
-        (line, cause), more = next(iter(source.damaged.items())), len(source.damaged) - 1
-        problems.insert(0, f"{source.path}: line {line} is not JSON ({cause})" + f", nor are {more} more" * bool(more))
+        (line, wanted), more = next(iter(source.damaged.items())), len(source.damaged) - 1
+        problems.insert(0, f"{source.path}: line {line} is not {wanted}" + f", nor are {more} more" * bool(more))
 
 
 def holds_many(path: Path) -> bool:

@@ -8,18 +8,20 @@ from email.utils import parsedate_to_datetime
 from functools import partial
 from http import HTTPMethod
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from tracer.formats.dialogue import Family, moment, run_id
 from tracer.formats.source import GZIP_MAGIC, Source, check_depth
 from tracer.model import Json, Notice, Run
 from tracer.record.exchange import Exchange
 from tracer.record.tracker import Labels, Tracker
-from tracer.wire import RESPONSES, WireError, api_for
+from tracer.wire import ANTHROPIC, RESPONSES, WireError, api_for
 from tracer.wire.sse import STREAM_TYPE
 
 MANY = False
 _YAML = re.compile(r"(?:\A|[\r\n])interactions:")
+_CLOUD_MESSAGES = re.compile(r"/anthropic/models/claude[^/]{0,99}Predict$|anthropic\.claude[^/]{0,99}/invoke$")
+"""Where Vertex and Bedrock serve Anthropic's Messages API."""
 _STREAM = re.compile(rb"\s*(?:event|data)?:")
 
 
@@ -77,7 +79,8 @@ def _take(tracker: Tracker, exchange: Exchange) -> None:
 
 
 def _exchange(request: Json, response: Json) -> Exchange | None:
-    api = api_for(HTTPMethod(str(request["method"]).strip().upper()), urlsplit(request["uri"]).path)
+    path = _CLOUD_MESSAGES.sub(ANTHROPIC.path, unquote(urlsplit(request["uri"]).path))
+    api = api_for(HTTPMethod(str(request["method"]).strip().upper()), path)
     if api is None:
         return None
     request_headers, request_body = _message(request)

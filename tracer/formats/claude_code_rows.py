@@ -115,7 +115,10 @@ class Transcript:
         for document in source.documents(_decode):
             for row in document if isinstance(document, list) else (document,):
                 self._rows += 1
-                self._take(row, source)
+                try:
+                    self._take(row, source)
+                except (TypeError, AttributeError, LookupError):
+                    source.damaged[source.line] = "a row of a transcript"
         self.session = self._masker.json(self.session)
         own = [text for leaf, text in self._summaries.items() if leaf in self._places]  # others are of other sessions
         titles = [*own, *(self._titles[kind] for kind in _TITLES if kind in self._titles)]
@@ -166,6 +169,7 @@ class Transcript:
 
     def _answer(self, row: Json, key: str, line: int, at: float | None) -> Entry:
         chain, message = self.chains[key], row["message"]
+        blocks = self._masker.json(blocks_of(message.pop("content")))
         identity = message.get("id") or f"row {self._rows}"
         if (entry := chain.turns.get(identity)) is None:
             entry = chain.turns[identity] = Entry("turn", [], line, self._rows, at, request_id=row.get("requestId"))
@@ -173,13 +177,13 @@ class Transcript:
             chain.entries.append(entry)
             chain.has_answer = True
         entry.ended = at
-        for block in self._masker.json(blocks_of(message.pop("content"))):
+        for block in blocks:
             if block in entry.content:
                 continue
-            entry.content.append(block)
             if block.get("type") == "tool_use":
                 chain.called_at[block["id"]] = at
                 self._note_caller(block, key)
+            entry.content.append(block)
         # Every row repeats the usage, and the last has the final figures.
         entry.fields = {**message, "stop_reason": message.get("stop_reason") or entry.fields.get("stop_reason")}
         return entry

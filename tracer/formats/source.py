@@ -71,7 +71,7 @@ class Source:
     """Where the latest document starts."""
     warnings: dict[str, None] = field(default_factory=dict)
     damaged: dict[int, str] = field(default_factory=dict)
-    """Lines of JSON Lines that were skipped, with the cause."""
+    """Lines of JSON Lines that were skipped, with what each should have been."""
 
     @property
     def stem(self) -> str:
@@ -140,7 +140,7 @@ class Source:
         if is_last:
             self.warn(f"the last line ({number}) is half-written, and was left out")
         else:
-            self.damaged[number] = getattr(error, "msg", "not UTF-8")
+            self.damaged[number] = f"JSON ({getattr(error, 'msg', 'not UTF-8')})"
 
     def _open(self) -> BufferedIOBase:
         with self.path.open("rb") as file:
