@@ -74,7 +74,7 @@ async def test_four_proxies_and_a_tui_share_one_database(db):
             if number == 0:
                 memory.append(max(proxy.memory_info().rss for proxy in proxies) >> 20)
 
-    app = TracerApp(Library(Database(db, create=True)))
+    app = TracerApp(*Library.open(db, None))
     with ExitStack() as stack:
         upstream_port, ports = stack.enter_context(upstream()), []
         proxies = []

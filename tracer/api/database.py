@@ -67,8 +67,9 @@ class Database(Overview):
 
     def load(self, reference: PathLike = "last") -> "Run":
         """A run by its id or a prefix of it, its name, `last`, or the path of a file (its last top-level run)."""
-        runs = self.load_all(reference)
-        return next((run for run in reversed(runs) if run.parent is None), runs[-1])
+        from tracer.model import main_run
+
+        return main_run(self.load_all(reference))
 
     def load_all(self, reference: PathLike) -> list["Run"]:
         """Like `load`, but gives every run of a file. Reading a file stores nothing."""

@@ -111,6 +111,7 @@ def _encoded(kind: str, families: Iterable[list["Run"]], everything: bool) -> It
         elif kind == "otlp":
             yield exporting.json_line(runs)
         else:
+            from tracer.model import main_run
             from tracer.notebook.page import page
 
-            yield page(next((run for run in reversed(runs) if run.parent is None), runs[0]), runs).encode()
+            yield page(main_run(runs), runs).encode()

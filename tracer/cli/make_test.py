@@ -38,12 +38,13 @@ def command(
     With --finding, the recorded model makes the same mistake, and the test fails until your harness stops it.
     """
     from tracer.api.database import Database
+    from tracer.model import main_run
     from tracer.replay.make_test import make_test
 
     scrub = scrub or bool(patterns)
     with Database(db) as database:
         runs = database.family(reference)
-        main = next((run for run in reversed(runs) if run.parent is None), runs[0])
+        main = main_run(runs)
         others = [run for run in runs if run is not main]
         written = make_test(main, folder, finding, agent, children=others, scrub=patterns if scrub else None)
     click.echo(f"{written.test}\n{written.trace}")

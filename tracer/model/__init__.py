@@ -2,7 +2,7 @@
 
 from tracer.model.content import Block, Content, Json, blocks_of, has_media, text_of
 from tracer.model.finding import Evidence, Finding, Severity
-from tracer.model.run import Run, Status
+from tracer.model.run import Run, Status, main_run
 from tracer.model.sequence import Row, Steps, StepSource
 from tracer.model.steps import (
     STEP_TYPES,
@@ -55,5 +55,6 @@ __all__ = [
     "Verdict",
     "blocks_of",
     "has_media",
+    "main_run",
     "text_of",
 ]

@@ -79,3 +79,11 @@ class Run(BaseModel):
             if isinstance(step, Exchanged):
                 places = step.request.places(places)
                 yield step, places
+
+
+R = TypeVar("R", bound=Run)
+
+
+def main_run(runs: Sequence[R]) -> R:
+    """The last top-level run; of child runs alone, the first, since parents come first."""
+    return next((run for run in reversed(runs) if run.parent is None), runs[0])

@@ -132,7 +132,7 @@ class Replay:
         runs = self.runs
         if not runs:
             raise AssertionError("The agent has not called the model. Give it the client from replay.client().")
-        return next((run for run in reversed(runs) if run.parent is None), runs[-1])
+        return model.main_run(runs)
 
     @property
     def departure(self) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import inf
 
 from tracer.jsonio import decode
-from tracer.model import Attempt, Call, Exchanged, Json, Run, Setup, Turn
+from tracer.model import Attempt, Call, Exchanged, Json, Run, Setup, Turn, main_run
 from tracer.replay.content import Link, Speller, Terms
 from tracer.text import one_line
 from tracer.wire import APIS, Params
@@ -68,7 +68,7 @@ class Tape:
     @property
     def main(self) -> Run:
         """The run that the trace stands for, as in `tracer.load`."""
-        return next((run for run in reversed(self.runs) if run.parent is None), self.runs[-1])
+        return main_run(self.runs)
 
     def alike(self, link: Link, terms: Terms) -> list[Entry]:
         """The entries for one request, in recorded order."""

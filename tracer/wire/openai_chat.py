@@ -57,7 +57,8 @@ class Chat(openai.OpenAI):
         finish = choices[0].get("finish_reason")
         # A forced call finishes with "stop", and some servers give no reason at all.
         called = finish not in ("length", "content_filter") and any(b.get("type") == "tool_use" for b in contents[0])
-        usage = openai.read_usage(document.get("usage"), "prompt", "completion")
+        reported = document.get("usage") or (document.get("x_groq") or {}).get("usage")  # where Groq's streams put it
+        usage = openai.read_usage(reported, "prompt", "completion")
         return Reply(
             content=contents[0] + others,
             messages=messages[:1],
