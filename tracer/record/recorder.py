@@ -95,7 +95,8 @@ class Recorder:
     def _start(self, path: Path, *, is_child: bool) -> None:
         self._worker = Worker(path, Tracker(self._labels, self._settings))
         self._lock, self._is_child = threading.Lock(), is_child
-        self._bytes_in, self._dropping = 0, False
+        self._bytes_in = 0
+        self._dropping: bool = False
         if not is_child:
             self._worker.start()
 
