@@ -15,6 +15,8 @@ from tracer.errors import TracerError
 from tracer.store.schema import NOT_FOR_SQLITE_UTILS
 from tracer.text import printable
 
+_SHORT_LIVED = ("check", "diff", "export", "import", "ls", "search", "show", "stats")
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -47,11 +49,12 @@ def tracer(ctx: click.Context) -> None:
 
     RUN is a run's id or a prefix of it, a name (its newest run), `last`, or the path of a file.
     """
+    if ctx.invoked_subcommand in _SHORT_LIVED:
+        gc.set_threshold(100_000)  # a run is many small objects that all stay alive, so collecting finds nothing
     if ctx.invoked_subcommand is None:
         ctx.invoke(importlib.import_module(f"{__name__}.view").command)
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # runs are many small objects that all stay alive, so frequent collections find nothing
     NOT_FOR_SQLITE_UTILS.extend(["numpy", "pandas"])  # 0.4 s and 70 MB, where they happen to be installed
     tracer(prog_name="tracer")

@@ -25,6 +25,7 @@ class Recorder:
     """Any thread may call it, and so may a forked child, which then records runs of its own."""
 
     def __init__(self, path: Path, labels: Labels, settings: Settings | None = None) -> None:
+        self._dropping: bool
         self._labels, self._settings = labels, settings or Settings.find()
         _ = self._settings.rules  # a mistake in the settings should be an error here, and not on the thread
         self._start(path.absolute(), is_child=False)
@@ -96,7 +97,7 @@ class Recorder:
         self._worker = Worker(path, Tracker(self._labels, self._settings))
         self._lock, self._is_child = threading.Lock(), is_child
         self._bytes_in = 0
-        self._dropping: bool = False
+        self._dropping = False
         if not is_child:
             self._worker.start()
 

@@ -191,7 +191,7 @@ class Tracker:
         live = LiveRun(RunBuilder(run), checker, scope)
 
         def on_step(step: Step) -> None:
-            live.weight += 1000 + 8 * step.tokens
+            live.weight += 2000 + 24 * step.tokens
             if checker is not None:
                 checker.feed(step)
 
