@@ -53,7 +53,6 @@ def measure(db: Path, runs: int) -> dict[str, float]:
         "search, first": tracer("search", "w1234", rounds=1),
         "search": tracer("search", "w1234"),
         "rm": tracer("rm", first, rounds=1),
-        "search after rm": tracer("search", "w1234", rounds=1),
     }
 
 
