@@ -1,11 +1,16 @@
-"""Compression, with a head start for wire bytes: most of a short answer is the words of its protocol."""
+"""Compression with a head start: most of a short answer, message or turn is the words of its format."""
 
 from functools import cache
 
 import zstandard
 
 # Part of the database format: stored bodies cannot be read without these very bytes.
-_PROTOCOL_WORDS = (
+_COMMON_WORDS = (
+    b'{"role":"user","content":[{"type":"tool_result","tool_use_id":"toolu_01","content":"\\u001at","is_error":true}]}'
+    b'{"role":"assistant","content":[{"type":"text","text":"'
+    b'{"setup_step":0,"grouped_by":"call id","response_id":"msg_01","priced_as":"claude-","request":{"api":"anthropic",'
+    b'"params":"\\u001aj","headers":"\\u001aj","base":1,"history":[[0,1],1,2]},"content":[{"type":"text","text":""},'
+    b'{"type":"tool_use","id":"toolu_01","name":"","input":{"'
     b'data: {"id":"chatcmpl-","object":"chat.completion.chunk","created":1,"model":"gpt-","system_fingerprint":"fp_",'
     b'"choices":[{"index":0,"delta":{"role":"assistant","content":"","tool_calls":[{"index":0,"id":"call_",'
     b'"type":"function","function":{"name":"","arguments":""}}]},"logprobs":null,"finish_reason":null}],'
@@ -32,12 +37,12 @@ _PROTOCOL_WORDS = (
 
 @cache
 def _dictionary() -> zstandard.ZstdCompressionDict:
-    return zstandard.ZstdCompressionDict(_PROTOCOL_WORDS, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+    return zstandard.ZstdCompressionDict(_COMMON_WORDS, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
 
-def wire_compressor() -> zstandard.ZstdCompressor:
+def compressor() -> zstandard.ZstdCompressor:
     return zstandard.ZstdCompressor(level=6, dict_data=_dictionary())
 
 
-def decompress_wire(body: bytes) -> bytes:
+def decompress(body: bytes) -> bytes:
     return zstandard.ZstdDecompressor(_dictionary()).decompress(body)

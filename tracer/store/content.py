@@ -12,6 +12,7 @@ from typing import Any
 import zstandard
 
 from tracer import jsonio
+from tracer.store.compression import compressor, decompress
 
 MARK = "\x1a"
 """Starts a reference. A string that happens to start with it is always stored as content, so none is ambiguous."""
@@ -34,7 +35,13 @@ class Packer:
         self._known = known
         self._references: dict[str, str] = {}
         self._params: tuple[dict[str, Any], Any] | None = None
-        self._compress = zstandard.ZstdCompressor(level=3).compress
+        self._compress_long = zstandard.ZstdCompressor(level=3).compress
+        self.compress = compressor().compress
+
+    def cell(self, packed: Any) -> str | bytes:
+        """A packed value for a column that no view reads."""
+        data = jsonio.encode(packed)
+        return self.compress(data) if len(data) >= _LONG else data.decode()
 
     def pack(self, value: Any) -> Any:
         kind = type(value)
@@ -77,7 +84,7 @@ class Packer:
         data = text.encode(errors="surrogatepass")
         key = kind + urlsafe_b64encode(hashlib.sha256(data).digest()[:15]).decode()
         if key not in self._known and key not in self.content:
-            self.content[key] = text if kind == _PLAIN_JSON else self._compress(data)
+            self.content[key] = text if kind == _PLAIN_JSON else self._compress_long(data)
         if kind == _TEXT:
             self._references[text] = MARK + key
         return MARK + key
@@ -88,7 +95,8 @@ class Unpacker:
         self._fetch = fetch
         self._shared: dict[str, Any] = {}
 
-    def load(self, text: str) -> Any:
+    def load(self, cell: str | bytes) -> Any:
+        text = cell if isinstance(cell, str) else decompress(cell).decode()
         if text.startswith(MARK):
             return self._resolve(text[1:])
         value = jsonio.decode(text)

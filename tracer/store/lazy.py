@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from tracer.errors import TracerError
 from tracer.model import Json, Response, Row, Step, StepSource
-from tracer.store.compression import decompress_wire
+from tracer.store.compression import decompress
 from tracer.store.content import Unpacker
 from tracer.store.rows import STEP, step_of
 from tracer.store.schema import LAST_PLACE, SHIFT
@@ -141,5 +141,5 @@ class StoredResponses(Mapping[int, Response]):
     def __getitem__(self, index: int) -> Response:
         sql = "SELECT status, headers, body FROM response_rows WHERE place BETWEEN ? AND ?"
         for status, headers, body in self._reader.between(sql, index, index + 1):
-            return Response(status, json.loads(headers), decompress_wire(body))
+            return Response(status, json.loads(headers), decompress(body))
         raise KeyError(index)

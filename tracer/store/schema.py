@@ -44,9 +44,9 @@ CREATE TABLE step_rows (
     call_count INTEGER, context_tokens INTEGER, first_byte_ms REAL,
     input_tokens INTEGER, output_tokens INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER, cost_usd REAL,
     summary TEXT NOT NULL, arguments TEXT,
-    fields TEXT NOT NULL -- the rest of the step, as JSON that may refer to content
+    fields NOT NULL -- the rest of the step, as JSON that may refer to content, and is compressed if long
 );
-CREATE TABLE message_rows (place INTEGER PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE message_rows (place INTEGER PRIMARY KEY, body NOT NULL);
 CREATE TABLE response_rows (
     place INTEGER PRIMARY KEY, status INTEGER NOT NULL, headers TEXT NOT NULL, body BLOB NOT NULL
 );
@@ -77,6 +77,11 @@ def _time(column: str) -> str:
     return f"strftime('%Y-%m-%dT%H:%M:%fZ', {column}, 'unixepoch')"
 
 
+def _decided(field: str) -> str:
+    """Other steps' fields can be compressed, and SQLite may test a user's condition before the view's."""
+    return f"iif(s.kind = 'decision', json_extract(s.fields, '$.{field}'), NULL)"
+
+
 _VIEWS = f"""
 CREATE VIEW runs AS SELECT
     id, name, parent,
@@ -101,8 +106,8 @@ FROM {_STEPS_OF_RUN} LEFT JOIN step_rows answer ON answer.place = (r.number << {
 WHERE s.kind = 'call' AND NOT s.context;
 CREATE VIEW decisions AS SELECT
     r.id AS run_id, r.name AS run, s.turn, s.place & {LAST_PLACE} AS step, s.call,
-    json_extract(s.fields, '$.name') AS tool, s.label AS verdict, json_extract(s.fields, '$.rule') AS rule,
-    json_extract(s.fields, '$.reason') AS reason, json_extract(s.fields, '$.by') AS "by", {_time("s.at")} AS at
+    {_decided("name")} AS tool, s.label AS verdict, {_decided("rule")} AS rule,
+    {_decided("reason")} AS reason, {_decided("by")} AS "by", {_time("s.at")} AS at
 FROM {_STEPS_OF_RUN} WHERE s.kind = 'decision';
 CREATE VIEW findings AS SELECT
     r.id AS run_id, r.name AS run, f.rule, f.severity, f.turn, f.step, f.calls, f.value, f.message, f.fix

@@ -8,7 +8,6 @@ from typing import Any
 
 from tracer.errors import TracerError
 from tracer.model import Finding, Json, Run
-from tracer.store.compression import wire_compressor
 from tracer.store.content import Packer, dump
 from tracer.store.rows import FINDING, STEP, finding_row, header_row, step_row
 from tracer.store.schema import LAST_PLACE, SHIFT
@@ -60,7 +59,7 @@ def pack(
     since = since or Progress()
     if max(len(run.steps), len(run.messages)) > LAST_PLACE:
         raise TracerError(f"Run {run.id} has more than {LAST_PLACE:,} steps, which is the limit.")
-    packer, compress = Packer(since.keys), wire_compressor().compress
+    packer = Packer(since.keys)
     new = range(since.steps, len(run.steps))
     changed = [*(index for index in revised if index < since.steps), *new]
     responses = [(index, response) for index in new if (response := run.responses.get(index))]
@@ -75,10 +74,10 @@ def pack(
         },
         steps=[(index, *step_row(run.steps[index], packer)) for index in changed],
         messages=[
-            (place, dump(packer.whole(run.messages[place], longest=400)))
+            (place, packer.cell(packer.whole(run.messages[place], longest=400)))
             for place in range(since.messages, len(run.messages))
         ],
-        responses=[(index, each.status, dump(each.headers), compress(each.body)) for index, each in responses],
+        responses=[(index, each.status, dump(each.headers), packer.compress(each.body)) for index, each in responses],
         content=packer.content,
         findings={finding.key: finding for finding in run.findings} if findings is None else findings,
         whole=since.steps == 0,
