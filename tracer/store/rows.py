@@ -58,7 +58,7 @@ def step_row(step: Step, packer: Packer) -> list[Any]:
         arguments = packed if isinstance(packed, str) and packed.startswith(MARK) else dump(packed)
     usage = vars(fields["usage"]).values() if "usage" in fields else _NO_USAGE
     rest = (dump if isinstance(step, Decision) else packer.cell)(_rest(step, packer))
-    row = [*map(fields.get, _OWN), *usage, label_of(step), step.summary(), arguments, rest]
+    row: list[Any] = [*map(fields.get, _OWN), *usage, label_of(step), step.summary(), arguments, rest]
     for column in _TEXT_COLUMNS:
         if (text := row[column]) is not None and not text.isascii():
             row[column] = storable(text)
