@@ -7,6 +7,7 @@ import gc
 import importlib
 import pkgutil
 import sqlite3
+import sys
 from typing import Any
 
 import click
@@ -15,6 +16,7 @@ from tracer.errors import TracerError
 from tracer.store.schema import NOT_FOR_SQLITE_UTILS
 from tracer.text import printable
 
+_FORWARDING = ("eval", "fork", "proxy", "run")
 _SHORT_LIVED = ("check", "diff", "export", "import", "ls", "search", "show", "stats")
 
 
@@ -51,6 +53,8 @@ def tracer(ctx: click.Context) -> None:
     """
     if ctx.invoked_subcommand in _SHORT_LIVED:
         gc.set_threshold(100_000)  # a run is many small objects that all stay alive, so collecting finds nothing
+    if ctx.invoked_subcommand in _FORWARDING:
+        sys.setswitchinterval(0.0002)  # how long traffic can wait for the recorder's thread; the default is 5 ms
     if ctx.invoked_subcommand is None:
         ctx.invoke(importlib.import_module(f"{__name__}.view").command)
 
