@@ -130,12 +130,9 @@ class Database(Overview):
         self, run: "model.Run", earlier: "model.Run | None" = None, dismissed: Set[str] = frozenset()
     ) -> "model.Run":
         """Give a run its findings under today's rules. Those that were dismissed stay so."""
-        from tracer.rules import check
+        from tracer.rules import recheck
 
-        dismissed = dismissed | {finding.key for finding in run.findings if finding.dismissed}
-        run.findings = check(run, self.settings, earlier)
-        for finding in run.findings:
-            finding.dismissed = finding.key in dismissed
+        recheck(run, self.settings, earlier, dismissed)
         return run
 
     def _recheck(self, run_id: str) -> "model.Run":

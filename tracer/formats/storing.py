@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from tracer.formats.dialogue import run_id
 from tracer.model import Call, Exchanged, Row, Run, Step, Usage
-from tracer.rules import Settings, check
+from tracer.rules import Settings, recheck
 from tracer.store import Store
 from tracer.store.writer import Batch, Progress, pack, write
 from tracer.text import storable
@@ -69,12 +69,8 @@ class Storing:
             self._note(run, "new" if stored is None else "grown")
 
     def _check(self, run: Run) -> None:
-        if self._settings is None:
-            return
-        dismissed = {finding.key for finding in run.findings if finding.dismissed} | self._store.dismissed(run.id)
-        run.findings = check(run, self._settings)
-        for finding in run.findings:
-            finding.dismissed = finding.key in dismissed
+        if self._settings is not None:
+            recheck(run, self._settings, dismissed=self._store.dismissed(run.id))
 
     def _stored(self, identity: str) -> Run | None:
         return None if self._store.step_count(identity) is None else self._store.load(identity)

@@ -1,6 +1,6 @@
 """Feeding a run's steps to the rules and keeping what they find."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import cache
 from typing import Any, Protocol, TypeVar, cast
 
@@ -132,3 +132,11 @@ def check(run: Run, settings: Settings, earlier: Run | None = None) -> list[Find
     if run.status != "running":
         checker.finish(run.status)
     return checker.findings
+
+
+def recheck(run: Run, settings: Settings, earlier: Run | None = None, dismissed: Set[str] = frozenset()) -> None:
+    """Replace a run's findings. Those that it had dismissed, or whose keys are in `dismissed`, stay so."""
+    dismissed = dismissed | {finding.key for finding in run.findings if finding.dismissed}
+    run.findings = check(run, settings, earlier)
+    for finding in run.findings:
+        finding.dismissed = finding.key in dismissed
