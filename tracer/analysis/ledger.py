@@ -95,7 +95,7 @@ def ledger(run: Run) -> Ledger:
 def _parts(prompt: Prompt) -> dict[str, int]:
     """Rounding the running sum, and not each part, makes them add up exactly."""
     parts, reached, estimated = {}, 0, 0
-    for name, size in zip(PARTS, prompt[:4], strict=False):
+    for name, size in zip(PARTS, prompt.parts, strict=False):
         estimated += size
         parts[name] = round(estimated * prompt.scale) - reached
         reached += parts[name]

@@ -5,7 +5,8 @@ from os.path import commonprefix
 from typing import Literal
 
 from tracer.analysis.cost import rates
-from tracer.model import Notice, Setup, Step, Turn
+from tracer.analysis.watcher import Watcher
+from tracer.model import Notice, Setup, Turn
 from tracer.text import duration, one_line, plural
 
 Cause = Literal["model", "tools", "system", "parameters", "history", "expired", "unknown"]
@@ -28,7 +29,7 @@ class CacheBreak:
     """What that cost above a cache hit, at list prices."""
 
 
-class CacheWatch:
+class CacheWatch(Watcher):
     """Feed it every step. `latest` is the break at the last turn, if there was one."""
 
     def __init__(self) -> None:
@@ -36,19 +37,20 @@ class CacheWatch:
         self._turn: Turn | None = None
         self._rewrite: Notice | None = None
 
-    def feed(self, step: Step) -> None:
-        if isinstance(step, Turn):
-            self.latest = None if self._turn is None else self._compare(self._turn, step)
-            self._turn, self._rewrite = step, None
-        elif isinstance(step, Notice) and step.reason == "rewrite":
-            self._rewrite = step
+    def on_turn(self, turn: Turn) -> None:
+        self.latest = None if self._turn is None else self._compare(self._turn, turn)
+        self._turn, self._rewrite = turn, None
+
+    def on_notice(self, notice: Notice) -> None:
+        if notice.reason == "rewrite":
+            self._rewrite = notice
 
     def _compare(self, before: Turn, turn: Turn) -> CacheBreak | None:
-        cached = (before.usage.cache_read_tokens or 0) + (before.usage.cache_write_tokens or 0)
-        if not cached or turn.usage.cache_read_tokens is None or turn.context_tokens is None:
+        if (size := turn.context_tokens) is None or (read := turn.usage.cache_read_tokens) is None:
             return None
+        cached = (before.usage.cache_read_tokens or 0) + (before.usage.cache_write_tokens or 0)
         # Usage adds up a server tool's inner requests, so it can exceed the prompt.
-        lost = min(cached, before.context_tokens or cached, turn.context_tokens) - turn.usage.cache_read_tokens
+        lost = min(cached, before.context_tokens or cached, size) - read
         if lost < _LEAST_LOSS:
             return None
         cost = None

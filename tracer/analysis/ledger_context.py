@@ -7,12 +7,14 @@ from typing import Literal, NamedTuple
 
 from tracer.analysis.cost import rates
 from tracer.analysis.tokens import estimate
+from tracer.analysis.watcher import Watcher
 from tracer.model import Call, Message, Notice, Result, Setup, Step, Turn, Usage
 
 Part = Literal["system", "tools", "messages", "results"]
 
 
-class Prompt(NamedTuple):
+@dataclass(slots=True)
+class Prompt:
     """One turn's prompt. The four parts are estimates; `scale` brings them to what the API reported."""
 
     system: int
@@ -25,6 +27,10 @@ class Prompt(NamedTuple):
     """The step of the largest result."""
     usage: Usage
     model: str | None
+
+    @property
+    def parts(self) -> tuple[int, int, int, int]:
+        return self.system, self.tools, self.messages, self.results
 
 
 @dataclass(slots=True)
@@ -53,7 +59,7 @@ class _Sums(NamedTuple):
     unpriced: int
 
 
-class Context:
+class Context(Watcher):
     """Feed it every step."""
 
     def __init__(self) -> None:
@@ -70,33 +76,59 @@ class Context:
         self._knows_setup = self._has_hole = False
         self._sums = [_Sums(0, 0, 0, 0)]
 
-    def feed(self, step: Step) -> None:
-        if isinstance(step, Result):
-            self._hold(step, "results")
-            self.stays[step.index] = Stay(step.tokens, len(self.prompts))
-            heapq.heappush(self._by_size, (-step.tokens, step.index))
-            self._by_age.append(step.index)
-        elif isinstance(step, Call):
-            self._hold(step, "messages")
-        elif isinstance(step, Turn):
-            self._take_turn(step)
-        elif isinstance(step, Message):
-            self._hold(step, "system" if step.role == "system" else "messages")
-        elif isinstance(step, Setup):
-            system = estimate(step.system or "")
-            self.size["system"] += system - self._system
-            self.size["tools"] = max(0, step.tokens - system)
-            self._system, self._knows_setup = system, step.tools is not None
-        elif isinstance(step, Notice):
-            self._has_hole |= step.reason == "unseen"
-            for index in step.dropped:
-                self._release(index)
+    def on_setup(self, setup: Setup) -> None:
+        system = estimate(setup.system or "")
+        self.size["system"] += system - self._system
+        self.size["tools"] = max(0, setup.tokens - system)
+        self._system, self._knows_setup = system, setup.tools is not None
+
+    def on_message(self, message: Message) -> None:
+        self._hold(message, "system" if message.role == "system" else "messages")
+
+    def on_turn(self, turn: Turn) -> None:
+        held, by_age, by_size = self._held, self._by_age, self._by_size
+        # The server says how much it cleared, not what: it takes the oldest results first.
+        while turn.cleared_tokens and by_age and self._cleared + self.stays[by_age[0]].tokens / 2 < turn.cleared_tokens:
+            self._cleared += self._release(by_age.popleft())
+        while by_size and by_size[0][1] not in held:
+            heapq.heappop(by_size)
+        system, tools, messages, results = self.size.values()
+        estimated = system + tools + messages + results
+        total = turn.context_tokens or estimated
+        # Where the source does not hold all content, that makes up the rest.
+        is_partial = total > estimated and (self._has_hole or not self._knows_setup)
+        scale = total / estimated if estimated and not is_partial else 1
+        biggest, model = by_size[0][1] if by_size else None, turn.model
+        self.model = model or self.model
+        self.prompts.append(
+            Prompt(system, tools, messages, results, scale, total, biggest, turn.usage, turn.priced_as or model)
+        )
+        for block in turn.content:
+            if block.get("type") == "compaction":
+                for index in list(held):
+                    self._release(index)
+        self._hold(turn, "messages")
+
+    def on_call(self, call: Call) -> None:
+        self._hold(call, "messages")
+
+    def on_result(self, result: Result) -> None:
+        index, tokens = result.index, result.tokens
+        self._hold(result, "results")
+        self.stays[index] = Stay(tokens, len(self.prompts))
+        heapq.heappush(self._by_size, (-tokens, index))
+        self._by_age.append(index)
+
+    def on_notice(self, notice: Notice) -> None:
+        self._has_hole |= notice.reason == "unseen"
+        for index in notice.dropped:
+            self._release(index)
 
     @property
     def total(self) -> int:
         """An estimate of the next prompt, with what the API counted and the source does not hold."""
         last = self.prompts[-1] if self.prompts else None
-        unseen = 0 if last is None else last.total - round(sum(last[:4]) * last.scale)
+        unseen = 0 if last is None else last.total - round(sum(last.parts) * last.scale)
         return sum(self.size.values()) + unseen
 
     def holds(self, step: int) -> bool:
@@ -122,8 +154,9 @@ class Context:
         )
 
     def _hold(self, step: Step, part: Part) -> None:
-        self._held[step.index] = part, step.tokens
-        self.size[part] += step.tokens
+        tokens = step.tokens
+        self._held[step.index] = part, tokens
+        self.size[part] += tokens
 
     def _release(self, index: int) -> int:
         part, tokens = self._held.pop(index, ("messages", 0))
@@ -131,28 +164,6 @@ class Context:
         if part == "results":
             self.stays[index].stop = len(self.prompts)
         return tokens
-
-    def _take_turn(self, turn: Turn) -> None:
-        # The server says how much it cleared, not what: it takes the oldest results first.
-        while self._by_age and self._cleared + self.stays[self._by_age[0]].tokens / 2 < turn.cleared_tokens:
-            self._cleared += self._release(self._by_age.popleft())
-        while self._by_size and self._by_size[0][1] not in self._held:
-            heapq.heappop(self._by_size)
-        system, tools, messages, results = self.size.values()
-        estimated = system + tools + messages + results
-        total = turn.context_tokens or estimated
-        scale = total / estimated if estimated else 1
-        if self._has_hole or not self._knows_setup:
-            scale = min(scale, 1)  # the rest is content that the source does not hold
-        biggest = self._by_size[0][1] if self._by_size else None
-        self.model = turn.model or self.model
-        self.prompts.append(
-            Prompt(system, tools, messages, results, scale, total, biggest, turn.usage, turn.priced_as or turn.model)
-        )
-        if any(block.get("type") == "compaction" for block in turn.content):
-            for index in list(self._held):
-                self._release(index)
-        self._hold(turn, "messages")
 
     def _sum_up(self) -> None:
         """Put off until a cost is asked for, since it needs the price data."""

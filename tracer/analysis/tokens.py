@@ -1,13 +1,18 @@
 """Token estimates, for where the API reports nothing finer than a whole request."""
 
-from tracer.model import Content, has_media, text_of
+from tracer.model import Content, text_of
+from tracer.model.content import count_media
 
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_IMAGE = 1600
 
 
 def estimate(content: Content) -> int:
-    text = text_of(content)
-    size = len(text) if text.isascii() else len(text.encode(errors="replace"))
-    images = 0 if isinstance(content, str) else sum(has_media([block]) for block in content)
-    return -(-size // _BYTES_PER_TOKEN) + images * _TOKENS_PER_IMAGE
+    if not isinstance(content, str):
+        return estimate(text_of(content)) + count_media(content) * _TOKENS_PER_IMAGE
+    return tokens_in(len(content) if content.isascii() else len(content.encode(errors="replace")))
+
+
+def tokens_in(size: int) -> int:
+    """Of so many bytes of text."""
+    return -(-size // _BYTES_PER_TOKEN)

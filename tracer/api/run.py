@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from pydantic import PrivateAttr
+from pydantic import BaseModel, PrivateAttr
 
 from tracer import model
 from tracer.api.assertions import Assertions
@@ -36,6 +36,7 @@ class Listed(list[T]):
 
 
 class Run(Assertions, model.Run):
+    __setattr__ = BaseModel.__setattr__  # for the private attributes
     _store: Store | None = PrivateAttr(None)
     _file: Sequence[model.Run] = PrivateAttr(())
     _listed: dict[type, tuple[list[Any], Listed[Any]]] = PrivateAttr(default_factory=dict)

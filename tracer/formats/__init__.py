@@ -20,7 +20,7 @@ from tracer.errors import TracerError
 from tracer.formats import atif, cassette, claude_code, conversation, trace
 from tracer.formats.otel import reading as otel
 from tracer.formats.source import Source, check_depth, too_deep
-from tracer.model import Run
+from tracer.model import Call, Run
 
 _FORMATS = (trace, claude_code, cassette, atif, conversation, otel)
 _KINDS = "a trace, a conversation, a Claude Code transcript, a vcrpy cassette, OpenTelemetry spans or ATIF"
@@ -87,7 +87,7 @@ def _recognise(source: Source) -> tuple[ModuleType, Iterator[Any]]:
 def _checked(runs: list[Run]) -> list[Run]:
     """Arguments can come as JSON within a string, which the file's own depth does not show."""
     for run in runs:
-        check_depth([call.arguments for call in run.calls])
+        check_depth([step.arguments for step in run.steps if type(step) is Call])
     return runs
 
 

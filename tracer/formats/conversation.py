@@ -14,6 +14,7 @@ from tracer.record.secrets import Masker
 from tracer.wire import ANTHROPIC, CHAT, RESPONSES, Api, Params, Reply, WireMessage
 
 MANY = True
+_PIECE = 128
 _ROLES = ("user", "assistant", "system", "developer", "tool", "function")
 _CHAT_FIELDS = ("tool_calls", "function_call", "refusal", "reasoning_content")
 _OPENAI_PARTS = frozenset({"image_url", "input_text", "input_image", "input_audio", "input_file"})
@@ -41,9 +42,18 @@ def _is_conversation(value: Any) -> bool:
 def read(source: Source, documents: Iterable[Any]) -> Iterator[Family]:
     masker, seen = Masker(), Counter[str]()
     for conversation in _conversations(documents):
-        digest = run_id(conversation)
+        digest = _digest(conversation)
         seen[digest] += 1
         yield partial(_build, conversation, run_id(digest, seen[digest]), source, masker)
+
+
+def _digest(conversation: Any) -> str:
+    """A piece at a time, so that a long one is never copied whole."""
+    if not _is_conversation(conversation):
+        return ""
+    messages = conversation["messages"]
+    pieces = [run_id(messages[start : start + _PIECE]) for start in range(0, len(messages), _PIECE)]
+    return run_id({**conversation, "messages": pieces})
 
 
 def _conversations(documents: Iterable[Any]) -> Iterator[Any]:
@@ -80,20 +90,22 @@ def _build(conversation: Any, identity: str, source: Source, masker: Masker) -> 
     for answering, group in groupby(rest, lambda message: message.role == "assistant"):
         if not answering:
             dialogue.builder.extend(list(group))
-            continue
-        # In the Responses API one answer is several items.
-        for answer in [list(group)] if api is RESPONSES else [[message] for message in group]:
-            reply = _reply(api, answer)
-            reply.model = reply.model or params.get("model")
-            dialogue.answer(reply, said=answer if reply.messages == [each.raw for each in answer] else None)
+        elif api is RESPONSES:  # where one answer is several items
+            _answer(dialogue, list(group))
+        else:
+            for message in group:
+                _answer(dialogue, [message])
     return [dialogue.builder.finish()]
 
 
-def _reply(api: Api, answer: list[WireMessage]) -> Reply:
-    raws = [message.raw for message in answer]
-    if api is ANTHROPIC and "usage" in raws[0] and isinstance(raws[0].get("content"), list):
-        return api.read_reply(raws[0])  # a whole response, appended as it came
-    return Reply(content=[block for message in answer for block in message.blocks], messages=raws)
+def _answer(dialogue: Dialogue, said: list[WireMessage]) -> None:
+    first, model = said[0].raw, dialogue.params.get("model")
+    if dialogue.api is ANTHROPIC and "usage" in first and isinstance(first.get("content"), list):
+        # A whole response, appended as it came.
+        dialogue.answer(ANTHROPIC.read_reply({**first, "model": first.get("model") or model}))
+    else:
+        content = said[0].blocks if len(said) == 1 else [block for message in said for block in message.blocks]
+        dialogue.answer(Reply(content, model=model), said=said)
 
 
 def _tools(api: Api, params: Json) -> list[Tool]:
@@ -107,15 +119,17 @@ def _api_of(messages: list[Any], tools: list[Any]) -> Api:
     """The API whose shape the messages have. Plain text has the shape of them all."""
     is_chat, is_responses, kinds = any("function" in tool for tool in tools), False, set[Any]()
     for number, message in enumerate(messages, 1):
-        if isinstance(message, dict) and "role" not in message and message.get("type") not in (None, *_NOT_ITEMS):
+        role = message.get("role") if isinstance(message, dict) else None
+        if role not in _ROLES:
+            if not isinstance(message, dict) or "role" in message or message.get("type") in (None, *_NOT_ITEMS):
+                raise ValueError(f"message {number} needs a `role` that is one of {', '.join(_ROLES)}")
             is_responses = True
             continue
-        if not _is_message(message) or message["role"] not in _ROLES:
-            raise ValueError(f"message {number} needs a `role` that is one of {', '.join(_ROLES)}")
         if "parts" in message and "content" not in message:
             raise ValueError(f"message {number} has `parts`, which is neither Anthropic's nor OpenAI's shape")
-        is_chat |= message["role"] in _ROLES[3:] or any(message.get(field) for field in _CHAT_FIELDS)
-        kinds.update(block.get("type") for block in blocks_of(message.get("content")))
+        is_chat = is_chat or role in _ROLES[3:] or any(map(message.get, _CHAT_FIELDS))
+        if isinstance(content := message.get("content"), list):
+            kinds.update([block.get("type") for block in blocks_of(content)])
     if is_responses or ("output_text" in kinds and not is_chat):
         return RESPONSES
     return CHAT if (is_chat or kinds & _OPENAI_PARTS) and "tool_use" not in kinds else ANTHROPIC

@@ -9,7 +9,7 @@ from xxhash import xxh3_128_hexdigest
 from tracer import jsonio
 from tracer.model import Block, Failure, Json, Notice, Request, Run, Tool, Turn, Usage
 from tracer.record.builder import RunBuilder
-from tracer.wire import ANTHROPIC, Api, Params, Reply
+from tracer.wire import ANTHROPIC, Api, Params, Reply, WireMessage
 
 Family = Callable[[], list[Run]]
 """Builds runs that belong together, parents first. Readers yield these, so that processes can share one file."""
@@ -99,8 +99,15 @@ class Dialogue:
         """The client replaces the whole history."""
         self.builder.sync([self.api.read_message(message) for message in messages])
 
-    def answer(self, reply: Reply, **fields: Any) -> Turn:
-        return self.builder.turn(self.api, self._request(), reply, **fields)
+    def answer(
+        self,
+        reply: Reply,
+        said: list[WireMessage] | None = None,
+        duration_ms: float | None = None,
+        request_id: object = None,
+    ) -> Turn:
+        request = self._request()
+        return self.builder.turn(self.api, request, reply, said=said, duration_ms=duration_ms, request_id=request_id)
 
     def fail(self, failure: Failure, partial: Reply | None = None, **fields: Any) -> None:
         self.builder.attempt(self.api, self._request(), partial or Reply(), failure=failure, **fields)

@@ -1,5 +1,6 @@
 """A file as a stream of JSON documents, within limits."""
 
+import gc
 import gzip
 import json
 import re
@@ -21,7 +22,7 @@ ALWAYS_EXPANDS_TO = 64 * 2**20
 DEEPEST = 100
 
 GZIP_MAGIC = b"\x1f\x8b"
-_BOM = b"\xef\xbb\xbf"
+_BLANK_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
 _SPACE = re.compile(r"[\s\ufeff]*")
 _CHUNK = 2**20
 
@@ -35,17 +36,12 @@ def too_deep() -> LimitError:
 
 
 def check_depth(value: Any) -> None:
-    level = [value] if isinstance(value, dict | list) else []
+    level = [value]
     for _ in range(DEEPEST):
-        if not level:
+        # The items of all the level's lists and dicts, at C speed. Strings and numbers refer to nothing.
+        if not (level := gc.get_referents(*level)):
             return
-        level = [
-            child
-            for each in level
-            for child in (each.values() if type(each) is dict else each)
-            if type(child) is dict or type(child) is list
-        ]
-    if level:
+    if any(isinstance(each, dict | list) for each in level):
         raise too_deep()
 
 
@@ -103,7 +99,7 @@ class Source:
         any_read, done, size = False, 0, self.path.stat().st_size
         with self._open() as file:
             for number, line in enumerate(iter(lambda: file.readline(LARGEST_DOCUMENT + 1), b""), 1):
-                if not _within_limit(line).removeprefix(_BOM).strip():
+                if _BLANK_LINE.fullmatch(_within_limit(line)):
                     continue
                 self.line = number
                 try:
@@ -163,6 +159,5 @@ def _parse_line(line: bytes, decode: Callable[[bytes], Any]) -> Any:
         document = decode(line)
     except RecursionError:
         raise too_deep() from None
-    if line.count(b"{") + line.count(b"[") > DEEPEST:
-        check_depth(document)
+    check_depth(document)
     return document

@@ -22,10 +22,11 @@ from tracer.model.steps import (
     Turn,
     Verdict,
 )
-from tracer.model.usage import Usage
+from tracer.model.usage import UNKNOWN_USAGE, Usage
 
 __all__ = [
     "STEP_TYPES",
+    "UNKNOWN_USAGE",
     "Attempt",
     "Block",
     "Call",

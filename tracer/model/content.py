@@ -22,12 +22,25 @@ def text_of(content: Content) -> str:
     """All that the model can read in this content, with a placeholder for what is not text."""
     if isinstance(content, str):
         return content
-    return "\n".join([_block_text(block) for block in content if block.get("type") not in _WORDLESS])
+    texts = []
+    for block in content:
+        if (kind := block.get("type")) == "text":
+            texts.append(str(block.get("text") or ""))
+        elif kind not in _WORDLESS:
+            texts.append(_block_text(block))
+    return "\n".join(texts)
 
 
 def has_media(content: Content) -> bool:
     """Whether the model saw something here that `text_of` cannot give."""
-    return not isinstance(content, str) and any(_is_media(block) for block in content)
+    return not isinstance(content, str) and count_media(content) > 0
+
+
+def count_media(blocks: list[Block]) -> int:
+    count = 0
+    for block in blocks:
+        count += block.get("type") in _MEDIA and _is_media(block)
+    return count
 
 
 def _text_block(value: Any) -> Block:
@@ -45,8 +58,6 @@ def _is_media(block: Block) -> bool:
 
 def _block_text(block: Block) -> str:
     kind = block.get("type")
-    if kind == "text":
-        return str(block.get("text") or "")
     if kind == "compaction":
         return str(block.get("content") or "")
     if _is_media(block):

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Literal, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+from pydantic import ConfigDict, Field, SkipValidation
 
 from tracer.model.content import Json
 from tracer.model.finding import Finding
+from tracer.model.plain import Plain
 from tracer.model.sequence import Steps, StepSource
 from tracer.model.steps import Call, Decision, Exchanged, Response, Step, Turn
 from tracer.model.usage import Usage
@@ -15,10 +16,10 @@ Status = Literal["running", "complete", "incomplete", "failed"]
 S = TypeVar("S", bound=Step)
 
 
-class Run(BaseModel):
+class Run(Plain):
     """The figures are this run's own, without its children's. Dumping it gives the header alone."""
 
-    model_config = ConfigDict(arbitrary_types_allowed=True, defer_build=True)
+    model_config = ConfigDict(arbitrary_types_allowed=True)
 
     id: str
     name: str

@@ -96,6 +96,12 @@ class Steps(StepSource):
         step.bind(self)
         self._steps.append(step)
 
+    def add(self, step: Step) -> None:
+        """Append a new step, and number it."""
+        step.index = len(self._steps)
+        step.bind(self)
+        self._steps.append(step)
+
     def __len__(self) -> int:
         return len(self._steps)
 

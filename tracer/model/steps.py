@@ -3,12 +3,12 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from tracer.model.content import Block, Content, Json, text_of
+from tracer.model.plain import Plain
 from tracer.model.usage import Usage
 from tracer.text import one_line, plural
 
@@ -37,10 +37,8 @@ class Tool(BaseModel):
     type: str | None = None
 
 
-class Request(BaseModel):
+class Request(Plain):
     """One request, as a change to the one before it. `Run.history` gives its messages."""
-
-    model_config = ConfigDict(defer_build=True)
 
     api: str
     params: Json = Field(default_factory=dict)
@@ -79,10 +77,9 @@ class Response:
         return self.headers.get("content-type", "").startswith("text/event-stream")
 
 
-class Step(BaseModel):
+class Step(Plain):
     # A slot, so that the link to the neighbours is not compared, dumped or copied.
     __slots__ = ("_siblings",)
-    model_config = ConfigDict(defer_build=True)
 
     kind: str
     index: int = 0
@@ -96,20 +93,18 @@ class Step(BaseModel):
     """It was already history when first seen: a source of values, but not something this run did."""
     failed: bool = False
 
-    # Pydantic's record of which fields were set takes 700 bytes a step and slows assignment, and nothing reads it.
-    __setattr__ = object.__setattr__
-
     def summary(self) -> str:
         """One printable line for a timeline."""
         raise NotImplementedError
 
     def bind(self, siblings: Sequence["Step"]) -> None:
-        self._siblings, self.__pydantic_fields_set__ = siblings, _all_fields(type(self))
+        # Pydantic's own record of which fields were set takes 700 bytes a step, and nothing reads it.
+        self._siblings, self.__pydantic_fields_set__ = siblings, _ALL_FIELDS[self.kind]
 
     @property
     def siblings(self) -> Sequence["Step"]:
         """All the steps of this step's run."""
-        return cast(Sequence[Step], object.__getattribute__(self, "_siblings"))
+        return self._siblings
 
 
 class Setup(Step):
@@ -239,7 +234,7 @@ class Result(Step):
 
     @property
     def text(self) -> str:
-        return text_of(self.content)
+        return content if isinstance(content := self.content, str) else text_of(content)
 
     def summary(self) -> str:
         return one_line(self.text) or "(empty)"
@@ -315,14 +310,10 @@ class Notice(Step):
         return one_line(self.text)
 
 
-@cache
-def _all_fields(step_type: type[Step]) -> set[str]:
-    return set(step_type.model_fields)
-
-
 STEP_TYPES: dict[str, type[Step]] = {
     each.model_fields["kind"].default: each for each in (Setup, Message, Attempt, Turn, Call, Result, Decision, Notice)
 }
+_ALL_FIELDS = {kind: set(each.model_fields) for kind, each in STEP_TYPES.items()}
 
 
 def _short(value: Any) -> str:

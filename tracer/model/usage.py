@@ -32,6 +32,8 @@ class Usage(BaseModel):
 
     def __add__(self, other: "Usage") -> "Usage":
         """A sum with an unknown part is unknown."""
+        if self is UNKNOWN_USAGE or other is UNKNOWN_USAGE:
+            return UNKNOWN_USAGE
         theirs = vars(other)
         return Usage(
             **{
@@ -40,3 +42,6 @@ class Usage(BaseModel):
                 if mine is not None and theirs[name] is not None
             }
         )
+
+
+UNKNOWN_USAGE = Usage.model_construct()

@@ -118,6 +118,7 @@ class Inspector:
         for step in self.run.steps[self._traced : stop]:
             self._provenance.feed(step)
             self._traced += 1
+        self._provenance.catch_up()
         return self._traced > index
 
     def steps(self, name: str) -> list[int]:

@@ -2,13 +2,13 @@
 
 import json
 import secrets
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from tracer import jsonio
 from tracer.analysis.cost import price
 from tracer.analysis.outcome import looks_failed
-from tracer.analysis.tokens import estimate
+from tracer.analysis.tokens import estimate, tokens_in
 from tracer.model import (
     Attempt,
     Block,
@@ -30,13 +30,18 @@ from tracer.model import (
     Turn,
     Usage,
     blocks_of,
+    text_of,
 )
+from tracer.model.plain import unchecked
 from tracer.record.history import History, Offered
 from tracer.text import plural
 from tracer.wire import Api, Bill, Params, Reply, WireMessage
 from tracer.wire.anthropic import changed_tools
 
 S = TypeVar("S", bound=Step)
+
+# Their fields are made here, from a `Reply`, whose own are checked.
+_request, _turn, _call, _result = unchecked(Request), unchecked(Turn), unchecked(Call), unchecked(Result)
 
 _UNFINISHED = frozenset({"pause_turn", "compaction"})
 _CUT_OFF = frozenset({"max_tokens", "model_context_window_exceeded", "schema_enforcement_failed", "server_timeout"})
@@ -80,24 +85,30 @@ class RunBuilder:
 
     def sync(self, messages: list[WireMessage]) -> None:
         """Take a request's whole history, however much of it was rewritten."""
-        keep = self.history.shared(messages, verbatim=True)
-        self._replace(keep, messages[keep:])
+        history = self.history
+        keep = history.shared(messages, verbatim=True)
+        tail = messages[keep:]
+        answer = history.offered[0].messages if history.offered and keep == len(history.messages) else None
+        if answer is None or tail[: len(answer)] != answer or not self._follow(tail[len(answer) :]):
+            self._replace(keep, tail)
 
     def extend(self, messages: list[WireMessage], after: Offered | None = None) -> None:
         """Take only what follows an answer, by default the last one."""
-        if after is None and self.history.offered:
-            after = self.history.offered[-1]
+        offered = self.history.offered
+        if (after is None or after in offered) and self._follow(messages):
+            return
+        if after is None and offered:
+            after = offered[-1]
         if after is None:
             self._replace(len(self.history.messages), messages)
         else:
             self._replace(after.after, [*after.messages, *messages])
 
-    def request(self, api: Api, params: Json, **fields: Any) -> Request:
+    def request(self, api: Api, params: Json, headers: dict[str, str] | None = None, sent: int | None = None) -> Request:
         """Describe the request that the history now amounts to, for the next `turn` or `attempt`."""
         base = None if self.last is None else self.last.index
-        request = Request(api=api.name, base=base, history=self.history.take_delta(), **fields)
-        request.params = params  # not through validation, which would copy what turns can share
-        return request
+        history = self.history.take_delta()
+        return _request(api=api.name, params=params, headers=headers or {}, base=base, history=history, sent=sent)
 
     def turn(
         self,
@@ -107,41 +118,49 @@ class RunBuilder:
         response: Response | None = None,
         *,
         said: list[WireMessage] | None = None,
-        **fields: Any,
+        forced: bool = False,
+        duration_ms: float | None = None,
+        first_byte_ms: float | None = None,
+        request_id: object = None,
+        grouped_by: str | None = None,
     ) -> Turn:
-        """Add an answer and its calls. `said` is `reply.messages`, if read already; `fields` are those of `Turn`."""
-        uses = [block for block in reply.content if block.get("type") == "tool_use"]
+        """Add an answer and its calls. `said` is `reply.messages`, if read already."""
+        run, content = self.run, reply.content
+        uses = [block for block in content if block.get("type") == "tool_use"]
         usage, priced_as = self._priced(api, reply)
-        turn = Turn(
+        turn = _turn(
+            tokens=estimate(content) if len(uses) < len(content) else 0,
             request=request,
             model=reply.model,
-            content=reply.content,
+            content=content,
             usage=usage,
-            priced_as=priced_as,
+            duration_ms=duration_ms,
+            first_byte_ms=first_byte_ms,
+            request_id=None if request_id is None else str(request_id),
+            grouped_by=grouped_by,
             stop_reason=reply.stop_reason,
             response_id=reply.id,
             context_tokens=reply.context_tokens or usage.prompt_tokens,
             cleared_tokens=reply.cleared_tokens,
-            tokens=estimate(reply.content),
+            priced_as=priced_as,
+            forced=forced,
             call_count=len(uses),
             attempt_steps=self._attempts,
-            **fields,
         )
         self._attempts = []
         self._count(usage)
         self._add_exchange(turn, response)
-        self.run.turn_count += 1
-        self.run.call_count += len(uses)
-        self.run.model = turn.model or self.run.model
-        self.now = None if turn.at is None else turn.at + (turn.duration_ms or 0) / 1000
-        steps: dict[Hashable, int] = {}
+        run.turn_count = number = run.turn_count + 1
+        run.call_count += len(uses)
+        run.model = reply.model or run.model
+        if self.now is not None:
+            self.now += (duration_ms or 0) / 1000
+        calls = []
         for block in uses:
-            call = self._call(block, turn.turn, parallel=len(uses))
+            calls.append(call := self._call(block, number, len(uses)))
             self.open_calls[call.index] = call
-            steps["call", call.id] = call.index
-        messages = said or [api.read_message(message) for message in reply.messages]
-        steps = {**{part: turn.index for message in messages for part in message.parts}, **steps}
-        self.history.offer(Offered(reply.id, messages, len(self.history.messages), steps, turn.index))
+        messages = said or list(map(api.read_message, reply.messages))
+        self.history.offer(Offered(reply.id, messages, len(self.history.messages), turn.index, calls))
         return turn
 
     def attempt(
@@ -162,6 +181,8 @@ class RunBuilder:
         calls = self._calls.get(call_id)
         if not calls:
             return None
+        if len(calls) == 1:
+            return calls[0]
         recent = calls[-calls[-1].parallel :]
         waiting = (call for call in recent if call.result_step is None and call.turn == calls[-1].turn)
         return next(waiting, calls[-1])
@@ -215,16 +236,16 @@ class RunBuilder:
         self.run.status = self.status
         return self.run
 
-    def _add(self, step: S, turn: int | None = None) -> S:
+    def _add(self, step: S, turn: int | None = None, duration_ms: float | None = None) -> S:
         run = self.run
-        step.index, step.turn = len(self.steps), run.turn_count + 1 if turn is None else turn
+        step.turn = run.turn_count + 1 if turn is None else turn
         if (at := step.at or self.now) is not None:
             step.at = at
             if run.started_at is None or at < run.started_at:
                 run.started_at = at
-            if (ended := at + (vars(step).get("duration_ms") or 0) / 1000) > (run.ended_at or 0):
+            if (ended := at + (duration_ms or 0) / 1000) > (run.ended_at or 0):
                 run.ended_at = ended
-        self.steps.append(step)
+        self.steps.add(step)
         if self.on_step is not None:
             self.on_step(step)
         return step
@@ -234,11 +255,11 @@ class RunBuilder:
         self.last = step
         if response is not None:
             self._responses[len(self.steps)] = response
-        self._add(step)
+        self._add(step, None, step.duration_ms)
 
     def _priced(self, api: Api, reply: Reply) -> tuple[Usage, str | None]:
         usage = reply.usage
-        if usage.total_tokens is None or usage.cost_usd is not None:
+        if usage.input_tokens is None or usage.output_tokens is None or usage.cost_usd is not None:
             return usage, None
         cost, priced_as = price(reply.bills or [Bill.of(reply.model, usage)], api.provider, self.now)
         return usage.model_copy(update={"cost_usd": cost}), priced_as
@@ -252,6 +273,17 @@ class RunBuilder:
         tokens = estimate(system or "") + (estimate(json.dumps(loaded)) if loaded else 0)
         self.setup = Setup(system=system, tools=tools, inline=inline, tokens=tokens)
         self._add(self.setup)
+
+    def _follow(self, messages: list[WireMessage]) -> bool:
+        """Take what the client says after the one answer on offer, unless it speaks for the model too."""
+        for message in messages:
+            if message.role == "assistant":
+                return False
+        if not self.history.accept():
+            return False
+        for message in messages:
+            self.history.append(message, self._take(message, [None] * len(message.blocks), context=False))
+        return True
 
     def _replace(self, keep: int, tail: list[WireMessage]) -> None:
         change = self.history.compare(keep, tail)
@@ -277,7 +309,7 @@ class RunBuilder:
                 carried[-1] = self._message("assistant", words, context=True).index
             for place, block in enumerate(uses):
                 if carried[place] is None:
-                    carried[place] = self._call(block, None, parallel=len(uses), context=True).index
+                    carried[place] = self._call(block, None, len(uses), context=True).index
             return carried
         others: list[int] = []
         after_text = False
@@ -300,46 +332,50 @@ class RunBuilder:
     def _message(self, role: str, blocks: list[Block], *, context: bool) -> Message:
         return self._add(Message(role=role, content=blocks, context=context, tokens=estimate(blocks)))
 
-    def _call(self, block: Block, turn: int | None, **fields: Any) -> Call:
-        arguments = block.get("input", {})
-        call = Call(
-            id=str(block.get("id")),
-            name=".".join(str(block[key]) for key in ("toolset_name", "name") if block.get(key)),
+    def _call(self, block: Block, turn: int | None, parallel: int, *, context: bool = False) -> Call:
+        call_id, name, arguments = str(block.get("id")), str(block.get("name") or ""), block.get("input", {})
+        if toolset := block.get("toolset_name"):
+            name = f"{toolset}.{name}" if name else str(toolset)
+        call = _call(
+            tokens=tokens_in(len(jsonio.encode(arguments))),
+            context=context,
+            id=call_id,
+            name=name,
             arguments=arguments,
             setup_step=None if self.setup is None else self.setup.index,
-            tokens=estimate(jsonio.encode(arguments).decode()),
-            **fields,
+            parallel=parallel,
         )
-        self._calls.setdefault(call.id, []).append(call)
+        self._calls.setdefault(call_id, []).append(call)
         return self._add(call, turn)
 
     def _result(self, block: Block, after_text: bool, *, context: bool) -> Result:
-        content, status, flag = block.get("content"), block.get("status"), block.get("is_error")
-        content = content if isinstance(content, str) else blocks_of(content)
-        result = Result(
-            call=str(block.get("tool_use_id")),
-            content=content,
-            is_error=status == "failed" if status else (None if flag is None else bool(flag)),
-            running=status == "running",
-            after_text=after_text,
-            tokens=estimate(content),
-        )
-        call = self.find_call(result.call)
+        call_id, status, flag = str(block.get("tool_use_id")), block.get("status"), block.get("is_error")
+        content = given if isinstance(given := block.get("content"), str) else blocks_of(given)
+        is_error = status == "failed" if status else (None if flag is None else bool(flag))
+        call = self.find_call(call_id)
         if context and call is not None and not call.context:
             # Where ids are reused, a result from before the model's last words is not for the newest call.
-            call = next((old for old in reversed(self._calls[result.call]) if old.result_step is not None), call)
+            call = next((old for old in reversed(self._calls[call_id]) if old.result_step is not None), call)
         raised = call is not None and call.traceback is not None
-        # Many loops send a tool's error as an ordinary string, with `is_error: false`.
-        result.failed = raised or bool(result.is_error) or looks_failed(result.text)
+        result = _result(
+            tokens=estimate(content),
+            # Many loops send a tool's error as an ordinary string, with `is_error: false`.
+            failed=raised or is_error or looks_failed(text_of(content)),
+            call=call_id,
+            content=content,
+            is_error=is_error,
+            running=status == "running",
+            after_text=after_text,
+        )
         if call is None:
             return self._add(result, max(1, self.run.turn_count))
-        earlier = call.result
         # A second version of a final result is the client editing its history.
-        edited = earlier is not None and not earlier.running
-        result.call_step, result.name, result.context = call.index, call.name, call.context or edited
+        edited = call.result_step is not None and not cast(Result, call.result).running
+        index = call.index
+        result.call_step, result.name, result.context = index, call.name, call.context or edited
         if not edited:
             call.result_step = len(self.steps)
-            self.revised.add(call.index)
-            if not result.running:
-                self.open_calls.pop(call.index, None)
+            self.revised.add(index)
+            if status != "running":
+                self.open_calls.pop(index, None)
         return self._add(result, None if edited else call.turn)

@@ -4,13 +4,13 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from tracer.model import Json
+from tracer.model import Call, Json
 from tracer.wire import WireMessage
 
 Pool = defaultdict[Hashable, deque[int]]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Offered:
     """An answer that the client has been given and may send back."""
 
@@ -18,9 +18,17 @@ class Offered:
     messages: list[WireMessage]
     after: int
     """How many messages its request had."""
-    steps: dict[Hashable, int]
-    """The step behind each of its parts."""
     turn_step: int
+    calls: Sequence[Call]
+    _steps: dict[Hashable, int] | None = None
+
+    @property
+    def steps(self) -> dict[Hashable, int]:
+        """The step behind each of its parts. A history that is only added to never asks."""
+        if self._steps is None:
+            self._steps = dict.fromkeys(parts_of(self.messages), self.turn_step)
+            self._steps.update({("call", call.id): call.index for call in self.calls})
+        return self._steps
 
 
 @dataclass(slots=True)
@@ -56,7 +64,8 @@ class History:
         """Answers to the current history that have not come back yet: several if the client asked again."""
         self.latest: list[Offered] = []
         """The same, but kept until the next answer, since the request that brought them back may fail."""
-        self._steps: list[list[int]] = []
+        self._steps: list[list[int] | Offered] = []
+        """For each message: the step behind each part, or the answer that knows them."""
         self._stored = stored
         self._places: dict[WireMessage, int] = {}
         self._last_sent: list[WireMessage] = []
@@ -78,13 +87,25 @@ class History:
         self.offered.append(answer)
         self.latest = list(self.offered)
 
+    def accept(self) -> bool:
+        """Take back the one answer on offer as it was given, which is the usual case and needs no matching."""
+        if len(self.offered) != 1 or self.offered[0].after != len(self.messages):
+            return False
+        answer = self.offered.pop()
+        for message in answer.messages:
+            self.append(message, answer)
+        return True
+
+    def append(self, message: WireMessage, steps: list[int] | Offered) -> None:
+        self.messages.append(message)
+        self._steps.append(steps)
+
     def compare(self, keep: int, tail: list[WireMessage]) -> Change:
         """Match what follows the first `keep` messages against the old tail and the answers on offer."""
-        if change := self._appended(keep, tail):
-            return change
         old: Pool = defaultdict(deque)
         for message, steps in zip(self.messages[keep:], self._steps[keep:], strict=True):
-            for part, step in zip(message.parts, steps, strict=True):
+            held = [steps.steps[part] for part in message.parts] if isinstance(steps, Offered) else steps
+            for part, step in zip(message.parts, held, strict=True):
                 old[part].append(step)
         said = last_answer(tail)
         echoed = self._echoed(tail[said.start : said.stop])
@@ -107,20 +128,6 @@ class History:
         change.dropped = sorted(before - kept)
         return change
 
-    def _appended(self, keep: int, tail: list[WireMessage]) -> Change | None:
-        """The usual case, which needs no matching: the one answer comes back as it was, and news follows."""
-        if keep != len(self.messages) or len(self.offered) != 1:
-            return None
-        answer = self.offered[0]
-        count = len(answer.messages)
-        if tail[:count] != answer.messages or any(message.role == "assistant" for message in tail[count:]):
-            return None
-        self.offered = []
-        carried: list[list[int | None]] = [[answer.steps[part] for part in each.parts] for each in answer.messages]
-        for message in tail[count:]:
-            carried.append([None] * len(message.blocks))
-        return Change(carried, count)
-
     def _echoed(self, said: list[WireMessage]) -> Offered | None:
         parts = parts_of(said)
         for answer in reversed(self.offered):
@@ -135,26 +142,22 @@ class History:
 
     def take_delta(self) -> list[int | tuple[int, int]]:
         """The history as a change to the last one taken: `Request.history`."""
-        keep = self._unchanged
-        earlier = {message: keep + place for place, message in enumerate(self._last_sent[keep:])}
+        keep, sent, places = self._unchanged, self._last_sent, self._places
+        earlier = {message: keep + place for place, message in enumerate(sent[keep:])} if keep < len(sent) else {}
         delta: list[int | tuple[int, int]] = [(0, keep)] if keep else []
-        for message in self.messages[keep:]:
-            place = earlier.get(message)
-            if place is None:
-                delta.append(self._store(message))
+        sent[keep:] = tail = self.messages[keep:]
+        for message in tail:
+            if (place := earlier.get(message)) is None:
+                if message not in places:
+                    places[message] = len(self._stored)
+                    self._stored.append(message.raw)
+                delta.append(places[message])
             elif delta and isinstance(delta[-1], tuple) and delta[-1][1] == place:
                 delta[-1] = (delta[-1][0], place + 1)
             else:
                 delta.append((place, place + 1))
-        self._last_sent[keep:] = self.messages[keep:]
-        self._unchanged = len(self.messages)
+        self._unchanged = len(sent)
         return delta
-
-    def _store(self, message: WireMessage) -> int:
-        if message not in self._places:
-            self._places[message] = len(self._stored)
-            self._stored.append(message.raw)
-        return self._places[message]
 
 
 def _echo(answer: Offered, part: Hashable, old: Pool) -> int | None:

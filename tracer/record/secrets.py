@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from ahocorasick_rs import BytesAhoCorasick
+import msgspec
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from tracer.record import credentials
 from tracer.record.credentials import KEY_NAMES, SHAPES, Credential
@@ -28,6 +29,8 @@ _TALK_OF_KEYS = re.compile(r"key|token(?!s)|bearer|auth|passw|secret|credential|
 _NEARBY = 40
 _SHORTEST = 8
 _MOST_LEARNED = 256
+_ITEMS_AT_ONCE = 128
+_pack = msgspec.msgpack.Encoder().encode
 
 
 def mask(secret: str) -> str:
@@ -52,17 +55,30 @@ def _mask_beside_talk_of_keys(match: re.Match[str]) -> str:
     return mask(match[0]) if _TALK_OF_KEYS.search(around) else match[0]
 
 
-def _collect(value: Any, strings: list[str]) -> None:
-    if isinstance(value, dict):
-        strings += value
-        value = value.values()
-    elif not isinstance(value, list):
-        value = (value,)
-    for each in value:
-        if isinstance(each, str):
-            strings.append(each)
-        elif isinstance(each, dict | list):
-            _collect(each, strings)
+class _Finder:
+    """Looks for the literals that give a secret away."""
+
+    def __init__(self, literals: list[str]) -> None:
+        self._literals = literals
+        patterns = [literal.encode(errors="surrogatepass") for literal in literals]
+        self._every = BytesAhoCorasick(patterns).find_matches_as_indexes
+        # Only a leftmost search uses SIMD, which makes it five times as fast, but it passes over overlapping matches.
+        self._some = BytesAhoCorasick(patterns, MatchKind.LeftmostFirst).find_matches_as_indexes
+
+    def may_be_in(self, value: Any) -> bool:
+        """One scan of all its text together clears nearly every value. MessagePack holds strings as they are."""
+        if isinstance(value, list) and len(value) > _ITEMS_AT_ONCE:
+            parts = (value[start : start + _ITEMS_AT_ONCE] for start in range(0, len(value), _ITEMS_AT_ONCE))
+            return any(map(self.may_be_in, parts))
+        try:
+            return bool(self._some(_pack(value)))
+        except (TypeError, OverflowError, UnicodeEncodeError):
+            return True
+
+    def those_in(self, text: str) -> list[str]:
+        data = text.encode(errors="surrogatepass")
+        hits = self._every(data, overlapping=True) if self._some(data) else ()
+        return [self._literals[place] for place in sorted({hit[0] for hit in hits})]
 
 
 class Masker:
@@ -71,7 +87,7 @@ class Masker:
     def __init__(self) -> None:
         self._learned: dict[str, bool] = {}
         """Whether each is distinctive."""
-        self._finder: tuple[list[str], BytesAhoCorasick] | None = None
+        self._finder: _Finder | None = None
 
     def learn_request(self, url: str, headers: Mapping[str, str]) -> None:
         self._learn(credentials.in_request(url, headers))
@@ -82,10 +98,7 @@ class Masker:
 
     def json(self, value: T, *, is_data: bool = False) -> T:
         """`is_data` marks what a tool or the model wrote, where no field is the API's own."""
-        strings: list[str] = []
-        _collect(value, strings)
-        # One scan of all its text together clears nearly every value, and costs far less than one scan each.
-        if not self._literals_in("\n".join(strings)):
+        if not self._find().may_be_in(value):
             return value
         named: list[str] = []
         masked = self._json(value, is_data, named)
@@ -95,19 +108,17 @@ class Masker:
         self._learn(Credential(key, distinctive=True) for key in named)
         return self._json(masked, is_data, [])
 
-    def _literals_in(self, text: str) -> list[str]:
+    def _find(self) -> _Finder:
         if (finder := self._finder) is None:
             # Shapes go first, so that a key gets the same mask whether or not it was learned.
-            literals = [*SHAPES, *sorted(self._learned, key=len, reverse=True)]
-            finder = self._finder = literals, BytesAhoCorasick([s.encode(errors="surrogatepass") for s in literals])
-        hits = finder[1].find_matches_as_indexes(text.encode(errors="surrogatepass"), overlapping=True)
-        return [finder[0][place] for place in sorted({hit[0] for hit in hits})] if hits else []
+            finder = self._finder = _Finder([*SHAPES, *sorted(self._learned, key=len, reverse=True)])
+        return finder
 
     def _text(self, text: str, named: list[str]) -> str:
         if len(text) < _SHORTEST or (text.startswith("data:") and _DATA_URL.fullmatch(text)):
             return text
         masked = text
-        for literal in self._literals_in(text):
+        for literal in self._find().those_in(text):
             if literal in SHAPES:
                 masked = re.sub(SHAPES[literal].pattern, partial(_mask_shape, literal, named), masked)
             elif self._learned.get(literal, True):
@@ -121,7 +132,8 @@ class Masker:
         if isinstance(value, str):
             return cast(T, self._text(value, named))
         if isinstance(value, list):
-            items = [self._json(each, is_data, named) for each in value]
+            may_be_in = self._find().may_be_in
+            items = [self._json(each, is_data, named) if may_be_in(each) else each for each in value]
             return value if items == value else cast(T, items)
         if isinstance(value, dict):
             kind = None if is_data else value.get("type")

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracer.analysis.effects import Effect, likely_effect
-from tracer.model import Call, Setup, Step, Tool
+from tracer.analysis.watcher import Watcher
+from tracer.model import Call, Setup, Tool
 from tracer.text import one_line
 
 
-class Calls:
+class Calls(Watcher):
     """A shared index of the tools in force and the calls made. It spares rules from reading a stored run again."""
 
     def __init__(self) -> None:
@@ -17,12 +18,13 @@ class Calls:
         self.by_step: dict[int | None, Call] = {}
         self.effects: dict[int, Effect] = {}
 
-    def feed(self, step: Step) -> None:
-        if isinstance(step, Call):
-            self.by_step[step.index] = step
-            self.effects[step.index] = likely_effect(step, self.tool(step.name))
-        elif isinstance(step, Setup):
-            self.tools = None if step.tools is None else {tool.name: tool for tool in step.tools}
+    def on_setup(self, setup: Setup) -> None:
+        self.tools = None if setup.tools is None else {tool.name: tool for tool in setup.tools}
+
+    def on_call(self, call: Call) -> None:
+        index = call.index
+        self.by_step[index] = call
+        self.effects[index] = likely_effect(call, self.tool(call.name))
 
     def tool(self, name: str) -> Tool | None:
         return self.tools.get(name) if self.tools else None

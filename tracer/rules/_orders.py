@@ -72,6 +72,6 @@ def orders_in(text: str) -> Iterator[Order]:
 
 @cache
 def _hints() -> "BytesAhoCorasick":
-    from ahocorasick_rs import BytesAhoCorasick
+    from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
-    return BytesAhoCorasick([hint.encode() for hint in _HINTS])
+    return BytesAhoCorasick([hint.encode() for hint in _HINTS], MatchKind.LeftmostFirst)  # the kind that uses SIMD

@@ -3,27 +3,14 @@
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from tracer.model import (
-    Attempt,
-    Call,
-    Decision,
-    Evidence,
-    Finding,
-    Message,
-    Notice,
-    Result,
-    Setup,
-    Severity,
-    Status,
-    Step,
-    Turn,
-)
+from tracer.analysis.watcher import Watcher
+from tracer.model import Evidence, Finding, Severity, Step
 
 if TYPE_CHECKING:
     from tracer.rules.checker import Checker
 
 
-class Rule:
+class Rule(Watcher):
     """One instance watches one run. A subclass's docstring is its manual page.
 
     A rule overrides the `on_` methods that it needs. It may look back through `step.siblings`, never ahead.
@@ -38,16 +25,6 @@ class Rule:
         self.checker = checker
         self.options = {**self.defaults, **checker.settings.options.get(self.name, {})}
         self._groups: dict[Hashable, Finding] = {}
-
-    def on_setup(self, setup: Setup) -> None: ...
-    def on_message(self, message: Message) -> None: ...
-    def on_attempt(self, attempt: Attempt) -> None: ...
-    def on_turn(self, turn: Turn) -> None: ...
-    def on_call(self, call: Call) -> None: ...
-    def on_result(self, result: Result) -> None: ...
-    def on_decision(self, decision: Decision) -> None: ...
-    def on_notice(self, notice: Notice) -> None: ...
-    def on_end(self, status: Status) -> None: ...
 
     def report(
         self,

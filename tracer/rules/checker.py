@@ -1,9 +1,9 @@
 """Feeding a run's steps to the rules and keeping what they find."""
 
-from collections.abc import Callable, Set
-from functools import cache
+from collections.abc import Callable, Iterable, Set
 from typing import Any, Protocol, TypeVar, cast
 
+from tracer.analysis.watcher import EVENTS, Watcher, hooks_of
 from tracer.model import STEP_TYPES, Finding, Run, Status, Step
 from tracer.rules.base import Rule
 from tracer.rules.settings import Settings
@@ -16,6 +16,7 @@ class Index(Protocol):
 
 
 IndexT = TypeVar("IndexT", bound=Index)
+_Hook = Callable[[Any], None]
 
 
 class Checker:
@@ -32,7 +33,11 @@ class Checker:
         self._indexes: dict[Callable[[], Index], Index] = {}
         self._users: dict[Callable[[], Index], list[str]] = {}
         self._starting = ""
-        self._hooks: dict[str, list[tuple[str, Callable[[Any], None]]]] = {event: [] for event in (*STEP_TYPES, "end")}
+        self._retired: set[str] = set()
+        self._hooks: dict[str, list[_Hook]] = {event: [] for event in EVENTS}
+        self._index_hooks: set[_Hook] = set()
+        self._serves: dict[_Hook, list[str]] = {}
+        """The rules that cannot go on without each hook."""
         for rule_type in settings.rules:
             self._start(rule_type)
 
@@ -43,26 +48,31 @@ class Checker:
     def shared(self, kind: Callable[[], IndexT]) -> IndexT:
         """An index that several rules stand on. Ask for it in `__init__`; it sees each step before the rules do."""
         if kind not in self._indexes:
-            self._indexes[kind] = kind()
+            index = self._indexes[kind] = kind()
+            hooks = hooks_of(index) if isinstance(index, Watcher) else dict.fromkeys(STEP_TYPES, index.feed)
+            for event, hook in hooks.items():
+                self._hooks[event].insert(sum(each in self._index_hooks for each in self._hooks[event]), hook)
+                self._index_hooks.add(hook)
+                self._serves[hook] = self._users.setdefault(kind, [])
         self._users.setdefault(kind, []).append(self._starting)
         return cast(IndexT, self._indexes[kind])
 
     def feed(self, step: Step) -> list[Finding]:
         """Returns the findings that this step opened or revised."""
-        self._last = step
+        return self.feed_all((step,))
+
+    def feed_all(self, steps: Iterable[Step]) -> list[Finding]:
         self._touched.clear()
-        for kind, index in self._indexes.items():
-            try:
-                index.feed(step)
-            except Exception as error:
-                self._indexes = {key: each for key, each in self._indexes.items() if each is not index}
-                for name in self._users[kind]:
-                    self._retire(name, error)
-        return self._tell(step.kind, step)
+        hooks = self._hooks
+        for step in steps:
+            self._last = step
+            self._tell(hooks[step.kind], step)
+        return list(self._touched.values())
 
     def finish(self, status: Status) -> list[Finding]:
         self._touched.clear()
-        return self._tell("end", status)
+        self._tell(self._hooks["end"], status)
+        return list(self._touched.values())
 
     def take_changes(self) -> dict[str, Finding | None]:
         """Findings by key that changed since the last call; `None` for one that was withdrawn."""
@@ -87,21 +97,29 @@ class Checker:
         except Exception as error:
             self._retire(rule_type.name, error)
         else:
-            for event in _events(cast(Any, rule_type)):
-                self._hooks[event].append((rule.name, getattr(rule, f"on_{event}")))
+            for event, hook in hooks_of(rule).items():
+                self._hooks[event].append(hook)
+                self._serves[hook] = [rule.name]
         self._starting = ""
 
-    def _tell(self, event: str, subject: Step | Status) -> list[Finding]:
-        for name, hook in self._hooks[event]:
+    def _tell(self, hooks: list[_Hook], subject: Step | Status) -> None:
+        for hook in hooks:
             try:
                 hook(subject)
             except Exception as error:
-                self._retire(name, error)
-        return list(self._touched.values())
+                for name in self._serves[hook]:
+                    self._retire(name, error)
+                self._tell([each for each in hooks[hooks.index(hook) + 1 :] if each in self._serves], subject)
+                return
 
     def _retire(self, name: str, error: Exception) -> None:
         """A rule that crashed must not pass for a rule that found nothing."""
-        self._hooks = {event: [hook for hook in hooks if hook[0] != name] for event, hooks in self._hooks.items()}
+        if name in self._retired:
+            return
+        self._retired.add(name)
+        self._serves = {hook: names for hook, names in self._serves.items() if not self._retired.issuperset(names)}
+        for event, hooks in self._hooks.items():
+            self._hooks[event] = [hook for hook in hooks if hook in self._serves]
         self.put(
             Finding(
                 rule=CRASH,
@@ -115,20 +133,12 @@ class Checker:
         )
 
 
-@cache
-def _events(rule_type: type[Rule]) -> list[str]:
-    """Those for which the rule has a method of its own."""
-    events = (*STEP_TYPES, "end")
-    return [event for event in events if getattr(rule_type, f"on_{event}") is not getattr(Rule, f"on_{event}")]
-
-
 def check(run: Run, settings: Settings, earlier: Run | None = None) -> list[Finding]:
     """A side run, such as for a title or a summary, is not the agent's own work, so it has no findings."""
     if run.side:
         return []
     checker = Checker(settings, earlier)
-    for step in run.steps:
-        checker.feed(step)
+    checker.feed_all(run.steps)
     if run.status != "running":
         checker.finish(run.status)
     return checker.findings

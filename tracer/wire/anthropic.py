@@ -47,13 +47,13 @@ class Anthropic(Api):
         reported = document.get("usage") or {}
         # With iterations, the top level leaves out compaction, so the entries are what was paid for.
         entries = reported.get("iterations") or [reported]
-        usages = [_usage(entry) for entry in entries]
-        answering = [
-            usage
-            for entry, usage in zip(entries, usages, strict=True)
-            if entry.get("type") in (None, "message", "fallback_message")
-        ]
-        edits = (document.get("context_management") or {}).get("applied_edits") or ()
+        usages = list(map(_usage, entries))
+        context_tokens, cleared_tokens = None, 0
+        for entry, usage in zip(entries, usages, strict=True):
+            if entry.get("type") in (None, "message", "fallback_message"):
+                context_tokens = usage.prompt_tokens
+        for edit in (document.get("context_management") or {}).get("applied_edits") or ():
+            cleared_tokens += int(edit.get("cleared_input_tokens") or 0)
         return Reply(
             content=content,
             messages=[{"role": "assistant", "content": content}],
@@ -62,8 +62,8 @@ class Anthropic(Api):
             stop_reason=document.get("stop_reason"),
             usage=sum(usages[1:], usages[0]),
             bills=_bills(entries, usages, reported, model),
-            context_tokens=answering[-1].prompt_tokens if answering else None,
-            cleared_tokens=sum(edit.get("cleared_input_tokens") or 0 for edit in edits),
+            context_tokens=context_tokens,
+            cleared_tokens=cleared_tokens,
         )
 
     def write_reply(self, reply: Reply) -> Json:
@@ -129,11 +129,11 @@ def _usage(reported: Json) -> Usage:
 
 
 def _bills(entries: list[Json], usages: list[Usage], reported: Json, model: Any) -> list[Bill]:
-    if any(usage.total_tokens is None for usage in usages):
-        return []
     variant = {"speed": "fast"} if reported.get("speed") == "fast" else None
     bills = []
     for entry, usage in zip(entries, usages, strict=True):
+        if usage.input_tokens is None or usage.output_tokens is None:
+            return []
         bill = Bill.of(entry.get("model") or model, usage)
         bill.variant = variant
         if long_lived := (entry.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"):

@@ -4,11 +4,10 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import ClassVar
 
 from tracer.jsonio import decode, encode
-from tracer.model import Block, Failure, Json, Response, Tool, Usage, blocks_of, text_of
+from tracer.model import UNKNOWN_USAGE, Block, Failure, Json, Response, Tool, Usage, blocks_of, text_of
 from tracer.wire.sse import STREAM_TYPE
 
 _SETUP_FIELDS = ("system", "instructions", "tools", "functions", "input")
@@ -43,34 +42,48 @@ class Params:
 class WireMessage:
     """One message of a request: as it was sent, and as blocks."""
 
+    __slots__ = ("__weakref__", "_parts", "_silent", "blocks", "raw", "role")
+
     def __init__(self, raw: Json, role: str, blocks: list[Block]) -> None:
         self.raw, self.role, self.blocks = raw, role, blocks
+        self._parts: tuple[Hashable, ...] | None = None
+        self._silent: WireMessage | None = None
 
-    @cached_property
+    @property
     def silent(self) -> "WireMessage":
         """The same message, to be kept but to make no step: its words count as the system prompt."""
-        return WireMessage(self.raw, self.role, [])
+        self._silent = self._silent or WireMessage(self.raw, self.role, [])
+        return self._silent
 
-    @cached_property
+    @property
     def parts(self) -> tuple[Hashable, ...]:
         """What it says, free of spelling: the same after a client has moved cache markers or dropped thinking.
 
         A user's message has one part per block. An assistant's has one per call, then one for all its words.
         """
-        if self.role != "assistant":
-            return tuple([_part(block) for block in self.blocks])
-        calls = [("call", str(block.get("id"))) for block in self.blocks if block.get("type") == "tool_use"]
-        words = [text_of([block]) for block in self.blocks if block.get("type") in ("text", "compaction")]
-        said = "".join("".join(words).split())
-        if not (said or calls):
-            said = "".join(str(block.get("id") or "") for block in self.blocks)
-        return (*calls, ("said", said)) if said else tuple(calls)
+        if self._parts is None:
+            self._parts = _answer_parts(self.blocks) if self.role == "assistant" else tuple(map(_part, self.blocks))
+        return self._parts
+
+
+def _answer_parts(blocks: list[Block]) -> tuple[Hashable, ...]:
+    calls: list[Hashable] = []
+    said = ""
+    for block in blocks:
+        if (kind := block.get("type")) == "tool_use":
+            calls.append(("call", str(block.get("id"))))
+        elif kind in ("text", "compaction"):
+            said += "".join(text_of([block]).split())
+    if not (said or calls):
+        said = "".join(str(block.get("id") or "") for block in blocks)
+    return (*calls, ("said", said)) if said else tuple(calls)
 
 
 def _part(block: Block) -> Hashable:
     kind = block.get("type")
     if kind == "tool_result":
-        return "result", str(block.get("tool_use_id")), text_of(blocks_of(block.get("content")))
+        text = content if isinstance(content := block.get("content"), str) else text_of(blocks_of(content))
+        return "result", str(block.get("tool_use_id")), text
     if kind in ("text", "compaction"):
         return "text", text_of([block])
     plain = {key: value for key, value in block.items() if value is not None and key != "cache_control"}
@@ -106,7 +119,7 @@ class Reply:
     id: str | None = None
     model: str | None = None
     stop_reason: str | None = None
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = UNKNOWN_USAGE
     bills: list[Bill] = field(default_factory=list)
     """Left empty, the usage is billed to the model as it stands."""
     context_tokens: int | None = None
@@ -114,8 +127,9 @@ class Reply:
 
     def __post_init__(self) -> None:
         self.id, self.model, self.stop_reason = _name(self.id), _name(self.model), _name(self.stop_reason)
-        if not all(isinstance(block.get("type"), str | None) for block in self.content):
-            raise WireError("a block's type is not a name")
+        for block in self.content:
+            if not isinstance(kind := block.get("type"), str) and kind is not None:
+                raise WireError("a block's type is not a name")
 
 
 def _name(value: object) -> str | None:

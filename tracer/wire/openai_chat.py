@@ -40,8 +40,10 @@ class Chat(openai.OpenAI):
         blocks: list[Block] = (
             [{"type": "thinking", "thinking": thought}] if thought and isinstance(thought, str) else []
         )
-        blocks += openai.read_content(message.get("content")) + openai.read_content(message.get("refusal"))
-        blocks += [_read_call(call) for call in message.get("tool_calls") or ()]
+        for field in ("content", "refusal"):
+            if (content := message.get(field)) is not None:
+                blocks += openai.read_content(content)
+        blocks += map(_read_call, message.get("tool_calls") or ())
         if function := message.get("function_call"):  # from before calls had ids: the result names the function
             blocks.append(_read_call({"id": function.get("name"), "function": function}))
         return WireMessage(message, role, blocks)

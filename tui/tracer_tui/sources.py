@@ -65,6 +65,7 @@ class Sources:
         self._index = self._index or Provenance()
         for step in self._timeline.run.steps[self._fed : stop]:
             self._index.feed(step)
+        self._index.catch_up()
         self._fed = max(self._fed, stop)
         return self._index
 

@@ -3,21 +3,23 @@
 import re
 import sys
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tracer.analysis.effects import effect_of
 from tracer.analysis.provenance import sources
 from tracer.analysis.provenance.lexicon import Lexicon
 from tracer.analysis.provenance.nearest import differing, nearest_words
 from tracer.analysis.provenance.origin import Kind, Near, Origin
-from tracer.analysis.provenance.spelling import bare, locate, pieces, tokens
+from tracer.analysis.provenance.spelling import bare, locate, pieces, stands_plainly
 from tracer.analysis.provenance.statements import statements
 from tracer.analysis.provenance.values import Role, Value, is_offered, values_of
-from tracer.model import Call, Decision, Message, Notice, Result, Run, Setup, Step, Tool, Turn, text_of
+from tracer.analysis.watcher import Watcher
+from tracer.model import Call, Decision, Message, Notice, Result, Run, Setup, Step, Tool, Turn
 
 _LATEST_MESSAGES = 20
+_LATEST_RESULTS = 8
 _AMOUNT = re.compile(r"(?=[$€£]|\d+\.\d\d?$)[$€£]? ?(\d[\d,]*)(?:\.(\d+))?")
 _NAME = re.compile(r"[A-Z][a-z]+(?: [A-Z][a-z]+)+")
 _PHONE = re.compile(r"\+\d[\d ()-]{9,20}")
@@ -29,19 +31,21 @@ class Sighting(NamedTuple):
     span: tuple[int, int]
 
 
-class Provenance:
+class Provenance(Watcher):
     def __init__(self) -> None:
         self._steps: Sequence[Step] = ()
         self._next = 0
-        self._said = Lexicon()
+        self._said = Lexicon(lambda index: sources.given_text(self._steps[index]))
         """Prompts, messages and errors."""
-        self._returned = Lexicon()
+        self._returned = Lexicon(lambda index: sources.given_text(self._steps[index]))
         """Results of calls that succeeded."""
-        self._created = Lexicon()
-        self._own = Lexicon()
+        self._created = Lexicon(lambda index: sources.created_text(self._steps[index]))
+        self._own = Lexicon(lambda index: sources.own_text(self._steps[index]))
         """The model's words."""
-        self._echoed = Lexicon()
+        self._echoed: dict[bytes, int] = {}
         """Its invented identifiers, where a successful result repeats them."""
+        self._latest: deque[tuple[int, str]] = deque(maxlen=_LATEST_RESULTS)
+        """Newest first. Most values are copied from one of them, and finding them there spares the lexicon."""
         self._messages: list[int] = []
         self._setups: list[int] = []
         self._tools: dict[str, Tool] = {}
@@ -51,7 +55,7 @@ class Provenance:
         self._unseen_prompt = sys.maxsize
         self._missed = "", -1
         """The last value that was not found, since where it came from is usually asked next."""
-        self._open: dict[int, tuple[list[bytes], list[Value]]] = {}
+        self._open: dict[int | None, list[Value]] = {}
 
     @classmethod
     def of(cls, run: Run) -> "Provenance":
@@ -60,28 +64,66 @@ class Provenance:
             index.feed(step)
         return index
 
-    def feed(self, step: Step) -> None:
-        self._steps, self._next = step.siblings, step.index + 1
-        if isinstance(step, Call):
-            self._take_call(step)
-        elif isinstance(step, Result):
-            self._take_result(step)
-        elif isinstance(step, Turn | Message):
-            self._take_words(step)
-        elif isinstance(step, Setup):
-            self._setups.append(step.index)
-            self._tools = {tool.name: tool for tool in step.tools or ()}
-            self._said.add(tokens(step.system or ""), step.index)
-        elif isinstance(step, Decision) and step.arguments is not None:
-            self._said.add(tokens(sources.source_text(step)), step.index)
-        elif isinstance(step, Notice):
-            self._dropped.update(dict.fromkeys(step.dropped, step.index))
-            if step.prompt_only:
-                self._unseen_prompt = min(self._unseen_prompt, step.index)
-            elif step.reason in ("unseen", "gap"):
-                self._blind = self._blind or (step.index, "history that the trace does not hold")
-        if self._blind is None and (hidden := sources.hidden_in(step)):
-            self._blind = step.index, hidden
+    def catch_up(self) -> None:
+        """Do now the reading that would wait for a question, so that no question takes long."""
+        for lexicon in (self._said, self._returned, self._created, self._own):
+            lexicon.catch_up()
+
+    def on_setup(self, setup: Setup) -> None:
+        self._setups.append(index := self._reach(setup))
+        self._tools = {tool.name: tool for tool in setup.tools or ()}
+        self._said.add(index)
+
+    def on_message(self, message: Message) -> None:
+        index = self._reach(message)
+        if message.role == "assistant":
+            self._take_answer(message, index)
+        else:
+            self._messages.append(index)
+            self._said.add(index)
+        self._look_for_hidden(message)
+
+    def on_turn(self, turn: Turn) -> None:
+        index = self._reach(turn)
+        if not self._messages and not self._said.holds_more_than(0):
+            self._blind = self._blind or (0, "a prompt that the trace does not hold")
+        self._take_answer(turn, index)
+
+    def on_call(self, call: Call) -> None:
+        self._own.add(index := self._reach(call))
+        self._open[index] = self.ungiven(call)
+
+    def on_result(self, result: Result) -> None:
+        index, call = self._reach(result), result.call_step
+        ungiven = self._open.get(call) if result.running else self._open.pop(call, None)
+        if result.failed:
+            self._said.add(index, without={bare(value.text) for value in ungiven or ()})
+        else:
+            echoes: Collection[bytes] = ()
+            if ungiven:
+                echoes = {bare(value.text) for value in ungiven if value.role >= Role.IDENTIFIER}
+                for echo in echoes:
+                    self._echoed.setdefault(echo, index)
+            else:
+                self._latest.appendleft((index, result.text))
+            self._returned.add(index, echoes)
+            if call is not None and ungiven is not None:
+                self._created.add(call, echoes)
+        if not isinstance(result.content, str):
+            self._look_for_hidden(result)
+
+    def on_decision(self, decision: Decision) -> None:
+        index = self._reach(decision)
+        if decision.arguments is not None:
+            self._said.add(index)
+
+    def on_notice(self, notice: Notice) -> None:
+        index = self._reach(notice)
+        self._dropped.update(dict.fromkeys(notice.dropped, index))
+        if notice.prompt_only:
+            self._unseen_prompt = min(self._unseen_prompt, index)
+        elif notice.reason in ("unseen", "gap"):
+            self._blind = self._blind or (index, "history that the trace does not hold")
 
     def origins(self, step: Step) -> list[Origin]:
         """The values in a call's arguments, or the identifiers and amounts in a turn's answer."""
@@ -121,18 +163,21 @@ class Provenance:
 
     def ungiven(self, call: Call) -> list[Value]:
         """What may be an identifier in a call, and is in nothing that the model was given."""
-        if call.index in self._open:
-            return self._open[call.index][1]
+        if (known := self._open.get(index := call.index)) is not None:
+            return known
         return [
             value
-            for value in values_of(call, self._tools)
-            if value.role == Role.PLACEHOLDER or (value.role and not self.was_given(value.text, call.index))
+            for value in values_of(call, self._tools, plain=False)
+            if value.role is Role.PLACEHOLDER or not self.was_given(value.text, index)
         ]
 
     def was_given(self, value: str, before: int | None = None) -> bool:
         before = self._next if before is None else before
+        for index, text in self._latest:
+            if index < before and stands_plainly(value, text):
+                return True
         key = bare(value)
-        for lexicon in (self._returned, self._said, self._created):
+        for lexicon in (self._said, self._returned, self._created):
             if (step := lexicon.first(key)) is not None and step < before:
                 return True
         if not key or self._given(value, before):
@@ -147,7 +192,8 @@ class Provenance:
         def holds(step: Step) -> bool:
             return isinstance(step, Result) and sources.holds_exactly(step.text, value) and not step.failed
 
-        likely = [step for step in self._candidates(key, value, [self._returned, self._echoed]) if step < before]
+        echoed = [self._echoed[key]] if key in self._echoed else []
+        likely = [step for step in (*self._candidates(key, value, [self._returned]), *echoed) if step < before]
         found = next((step for index in likely if holds(step := self._steps[index])), None)
         if found is None and (not key or any(locate(key, sources.source_text(self._steps[i])) for i in likely)):
             # The index knows only the first of a value's spellings.
@@ -159,38 +205,20 @@ class Provenance:
         seen = self._given(value, before)
         return seen.step if seen else None
 
-    def _take_words(self, step: Turn | Message) -> None:
-        if isinstance(step, Message) and step.role != "assistant":
-            self._messages.append(step.index)
-            self._said.add(tokens(step.text), step.index)
-            return
-        if isinstance(step, Turn) and not self._messages and not self._said.holds_more_than(0):
-            self._blind = self._blind or (0, "a prompt that the trace does not hold")
-        if not isinstance(step.content, str) and (served := sources.served(step.content)):
-            self._said.add(tokens(text_of(served)), step.index)
-        if words := step.text:
-            self._own.add(tokens(words), step.index)
+    def _reach(self, step: Step) -> int:
+        index = step.index
+        self._steps, self._next = step.siblings, index + 1
+        return index
 
-    def _take_call(self, call: Call) -> None:
-        words = tokens(str(call.arguments))
-        self._own.add(words, call.index)
-        may_create = effect_of(call.name, call.arguments) != "read"
-        self._open[call.index] = words if may_create else [], self.ungiven(call)
+    def _take_answer(self, step: Turn | Message, index: int) -> None:
+        self._own.add(index)
+        if not isinstance(content := step.content, str) and sources.served(content):
+            self._said.add(index)
+            self._look_for_hidden(step)
 
-    def _take_result(self, result: Result) -> None:
-        asked, ungiven = self._open.get(-1 if result.call_step is None else result.call_step, ([], []))
-        words = tokens(result.text)
-        if result.failed:
-            self._said.add(words, result.index, without={bare(value.text) for value in ungiven})
-        else:
-            echoes = {bare(value.text) for value in ungiven if value.role >= Role.IDENTIFIER}
-            self._returned.add(words, result.index, without=echoes)
-            if echoes:
-                self._echoed.add(list(echoes), result.index)
-            if asked and result.call_step is not None:
-                self._created.add(asked, result.call_step, without=echoes)
-        if result.call_step is not None and not result.running:
-            self._open.pop(result.call_step, None)
+    def _look_for_hidden(self, step: Step) -> None:
+        if self._blind is None and (hidden := sources.hidden_in(step)):
+            self._blind = step.index, hidden
 
     def _given(self, value: str, before: int) -> Sighting | None:
         key = bare(value)

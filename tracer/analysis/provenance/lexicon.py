@@ -1,52 +1,53 @@
 """The words of a run's texts, each with the step where it first stood. It keeps no text."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import filterfalse
 
-from tracer.analysis.provenance.spelling import JOINERS, pieces
+from tracer.analysis.provenance.spelling import JOINERS, pieces, tokens
 
-_FRESH_WORDS = 1 << 16
-_BUCKETS = 1 << 14
+_SEEN_TOKENS = 1 << 16
+_FRESH_WORDS = 1 << 19
+_BUCKETS = 1 << 15
 _RECENT_BYTES = 1 << 17
 _LONGEST_WORD = 256
 
 
 class Lexicon:
-    """New words go into a dict, which is fast; when that is full they are packed, at about 16 bytes a word."""
+    """Splitting text into words is most of what checking a run costs, so a step is read only once a question needs it.
 
-    def __init__(self) -> None:
+    New words go into a dict, which is fast; when that is full they are packed, at about 16 bytes a word.
+    """
+
+    def __init__(self, read: Callable[[int], str]) -> None:
+        self._read = read
+        self._unread: list[tuple[int, Collection[bytes]]] = []
         self._seen: set[bytes] = set()
         self._fresh: dict[bytes, int] = {}
         self._packed: defaultdict[int, bytearray] = defaultdict(bytearray)
         self._recent = bytearray()
 
-    def add(self, tokens: list[bytes], step: int, without: Collection[bytes] = ()) -> None:
-        """Each token counts as a whole, without its separators, and piece by piece."""
-        new = list(filterfalse(self._seen.__contains__, tokens))
-        if without:
-            new = [token for token in new if token.translate(None, JOINERS) not in without]
-        if not new:
-            return
-        self._seen.update(new)
-        line = b" ".join(new)
-        words = line.translate(None, JOINERS).split() + pieces(line)
-        self._fresh.update(dict.fromkeys(filterfalse(self._fresh.__contains__, words), step))
-        self._recent += b" " + line
-        if len(self._recent) > _RECENT_BYTES:
-            del self._recent[:-_RECENT_BYTES]
-        if len(self._fresh) > _FRESH_WORDS:
-            self._pack()
+    def add(self, step: int, without: Collection[bytes] = ()) -> None:
+        self._unread.append((step, without))
+
+    def catch_up(self) -> None:
+        for step, without in self._unread:
+            self._learn(self._read(step), step, without)
+        self._unread.clear()
 
     def first(self, word: bytes) -> int | None:
         if self._packed and (bucket := self._packed.get(hash(word) % _BUCKETS)):
             place = bucket.find(b" %b=" % word)
             if place >= 0:
                 return int(bucket[place + len(word) + 2 :].split(None, 1)[0])
-        return self._fresh.get(word)
+        if word in self._fresh or not self._unread:
+            return self._fresh.get(word)
+        self.catch_up()
+        return self.first(word)
 
     def among(self, words: list[bytes]) -> list[bytes]:
         """Those of the words that it holds."""
+        self.catch_up()
         fresh, packed = self._fresh, self._packed
         if not packed:
             return list(filter(fresh.__contains__, words))
@@ -54,6 +55,7 @@ class Lexicon:
 
     def around(self, part: bytes, limit: int = 4) -> Iterator[int]:
         """The steps of the latest words that have `part` inside them."""
+        self.catch_up()
         recent, end = self._recent, len(self._recent)
         while limit and (place := recent.rfind(part, 0, end)) >= 0:
             end, limit = recent.rfind(b" ", 0, place) + 1, limit - 1
@@ -63,14 +65,34 @@ class Lexicon:
 
     def latest(self, size: int) -> list[bytes]:
         """The last `size` bytes of new words, newest first."""
+        self.catch_up()
         return bytes(self._recent[-size:]).translate(None, JOINERS).split()[::-1]
 
     def holds_more_than(self, size: int) -> bool:
+        self.catch_up()
         return len(self._recent) > size
+
+    def _learn(self, text: str, step: int, without: Collection[bytes]) -> None:
+        """Each token counts as a whole, without its separators, and piece by piece."""
+        new = list(filterfalse(self._seen.__contains__, tokens(text)))
+        if without:
+            new = [token for token in new if token.translate(None, JOINERS) not in without]
+        if not new:
+            return
+        self._seen.update(new)
+        line, note = b" ".join(new), self._fresh.setdefault
+        for word in line.translate(None, JOINERS).split() + pieces(line):
+            note(word, step)
+        self._recent += b" " + line
+        if len(self._recent) > _RECENT_BYTES:
+            del self._recent[:-_RECENT_BYTES]
+        if len(self._seen) > _SEEN_TOKENS:
+            self._seen.clear()
+        if len(self._fresh) > _FRESH_WORDS:
+            self._pack()
 
     def _pack(self) -> None:
         packed = self._packed
         for entry in self._fresh.items():
             packed[hash(entry[0]) % _BUCKETS] += b" %b=%d" % entry
         self._fresh.clear()
-        self._seen.clear()

@@ -2,10 +2,13 @@
 
 import json
 import re
+from functools import lru_cache
+from typing import cast
 
+from tracer.analysis.effects import effect_of
 from tracer.analysis.provenance.origin import Kind
 from tracer.analysis.provenance.values import leaves
-from tracer.model import Block, Call, Decision, Message, Result, Setup, Step, Tool, Turn, has_media, text_of
+from tracer.model import Block, Call, Decision, Message, Result, Setup, Step, Tool, Turn, blocks_of, has_media, text_of
 
 FIGURE = re.compile(r"(?<![\w.:/])(?<!\w-)\d{1,9}(?:,\d{3})*(?:\.\d+)?(?![\w:/]|-\w)", re.ASCII)
 _JOINED_BEFORE = re.compile(r"(?:(?<!\\)\w|\w[-.@+])$", re.ASCII)
@@ -22,13 +25,34 @@ def source_text(step: Step) -> str:
     return (step.system or "") if isinstance(step, Setup) else ""
 
 
+def given_text(step: Step) -> str:
+    """What the model was told in a step. In its own answer, that is what the provider put there."""
+    if isinstance(step, Turn) or (isinstance(step, Message) and step.role == "assistant"):
+        return text_of(served(blocks_of(step.content)))
+    return source_text(step)
+
+
+def own_text(step: Step) -> str:
+    return str(step.arguments) if isinstance(step, Call) else cast(Turn | Message, step).text
+
+
+def created_text(step: Step) -> str:
+    """A call that does more than read may bring into being what it names."""
+    return own_text(step) if isinstance(step, Call) and effect_of(step.name, step.arguments) != "read" else ""
+
+
 def tool_text(tool: Tool) -> str:
     return f"{tool.description or ''}\n{json.dumps(tool.input_schema, ensure_ascii=False)}"
 
 
 def served(content: list[Block]) -> list[Block]:
     """What the provider put into an answer: the results of its own tools, and its summary of earlier history."""
-    return [block for block in content if str(block.get("type")).endswith(("_result", "compaction", "_call"))]
+    return [block for block in content if _is_served(str(block.get("type")))]
+
+
+@lru_cache(maxsize=64)
+def _is_served(kind: str) -> bool:
+    return kind.endswith(("_result", "compaction", "_call"))
 
 
 def hidden_in(step: Step) -> str | None:

@@ -19,6 +19,8 @@ _FULL_WIDTH = re.compile("[\uff01-\uff5e]")
 _LONG_HEX = re.compile(rb"[0-9a-f]{20}")
 _VERSION = re.compile(rb"(?<=\d)v\d\d?\b")
 _SHORT_HASH = 7
+_QUICK_REACH = 20_000
+_GAPS = frozenset(["", *" \t\r\n\"'`,;:=#/()]{}<>|"])
 
 
 def tokens(text: str) -> list[bytes]:
@@ -33,6 +35,13 @@ def pieces(data: bytes) -> list[bytes]:
 def bare(value: str) -> bytes:
     """What all spellings of a value share."""
     return _unescaped(value).translate(_TO_PIECES, _OTHERS)
+
+
+def stands_plainly(value: str, text: str) -> bool:
+    """A quick test that is right when it says yes: the value is there as it is, between spaces or punctuation."""
+    start = text.find(value, 0, _QUICK_REACH)
+    end = start + len(value)
+    return start >= 0 and text[start - 1 : start] in _GAPS and text[end : end + 1] in _GAPS
 
 
 def locate(key: bytes, text: str, *, alone: bool = False) -> tuple[int, int] | None:

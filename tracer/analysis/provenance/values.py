@@ -59,6 +59,8 @@ _COUNTED = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|^\d{1,5}$|000$|[.:]")
 _NUMBERED = re.compile(r"[A-Za-z_-]*\d{0,2}")
 _SERIES = re.compile(r"[A-Za-z]*[a-z][-_]\d+|[A-Z]+[-_]\d{3,4}")
 _IN_SCRIPT = re.compile(rf"(?<![\w-])(?:{_UUID}|(?:[a-z]{{1,6}}-)?{_HASH}|[A-Za-z]{{2,}}[-_]\d{{3,}})(?![\w-])")
+# All that `_IN_SCRIPT` finds has this in it, and looking for it is several times as fast.
+_ID_CLUE = re.compile(r"[-_]\d{3}|[0-9a-fA-F]{7}")
 _URL_ROUTE = re.compile(r"(?:https?://[^\s/]+|^(?=/(?:api|v\d)/))(/[^\s?#'\"]*)")
 _IN_QUERY = re.compile(r"[?&](?:\w+_id|\w+Id|id)=([A-Za-z_-]{0,8}\d{4,})(?![\w-])")
 _IN_NAME = re.compile(rf"(?<=[/:])(?:{_UUID}|\d{{9,}})(?=[/:]|$)")
@@ -75,46 +77,60 @@ _STAND_IN_WORDS = word_set("your placeholder unknown tbd todo insert replace dum
 _LIST_ITEM = re.compile(r"[^\s,;\[\]'\"]+")
 
 
-def leaves(data: Any, path: str = "", key: str = "") -> Iterator[tuple[str, str, Any]]:
+def leaves(data: Any, path: str = "", key: str = "") -> list[tuple[str, str, Any]]:
     """Each scalar with its path and the name of the field that holds it."""
     if isinstance(data, dict):
+        found = []
         for name, each in data.items():
-            yield from leaves(each, f"{path}.{name}" if path else str(name), str(name))
-    elif isinstance(data, list):
-        for place, each in enumerate(data):
-            yield from leaves(each, f"{path}[{place}]", key)
-    elif data is not None and not isinstance(data, bool):
-        yield path, key, data
+            place = f"{path}.{name}" if path else name
+            if isinstance(each, str):
+                found.append((place, name, each))
+            else:
+                found += leaves(each, place, name)
+        return found
+    if isinstance(data, list):
+        return [leaf for place, each in enumerate(data) for leaf in leaves(each, f"{path}[{place}]", key)]
+    return [] if data is None or isinstance(data, bool) else [(path, key, data)]
 
 
 def action_of(call: Call) -> str:
     """The tool's name; for a tool that dispatches to others, also the name of the one that it is to run."""
-    inner = call.arguments.get("tool_name", call.arguments.get("tool")) if isinstance(call.arguments, dict) else None
+    arguments = call.arguments
+    inner = arguments.get("tool_name", arguments.get("tool")) if isinstance(arguments, dict) else None
     return f"{call.name}.{inner}" if isinstance(inner, str) else call.name
 
 
-def values_of(call: Call, tools: dict[str, Tool]) -> Iterator[Value]:
-    """The short values in a call's arguments. Lists and objects that were written as strings are opened."""
-    action = action_of(call)
-    is_named = isinstance(call.arguments, dict) and not _NAMES.isdisjoint(call.arguments)
-    for path, key, leaf in leaves(call.arguments if isinstance(call.arguments, _CONTAINERS) else None):
-        for place, name, item in _opened(path, key, leaf):
+def values_of(call: Call, tools: dict[str, Tool], *, plain: bool = True) -> list[Value]:
+    """The short values in a call's arguments. Lists and objects that were written as strings are opened.
+
+    Without `plain`, only those that may be identifiers.
+    """
+    action, arguments = action_of(call), call.arguments
+    is_named = isinstance(arguments, dict) and not _NAMES.isdisjoint(arguments)
+    values = []
+    for leaf in leaves(arguments if isinstance(arguments, _CONTAINERS) else None):
+        for place, name, item in _opened(*leaf):
             text, field = str(item).strip(), field_of(action, name, is_named)
-            is_label = place.endswith("].id") or (place == "id" and "add" in action)
             if _is_identifier(name):  # as in {"SKU-10293": 2}
-                yield Value(name, place, Role.IDENTIFIER)
+                values.append(Value(name, place, Role.IDENTIFIER))
                 field = "prose"
-            elif field == "id" and is_label and _NUMBERED.fullmatch(text):
+            elif field == "id" and name == "id" and _is_label(text, place, action):
                 field = "new"
             if field == "script":
-                yield from _in_script(text, place)
+                values += _in_script(text, place)
             elif field == "id" and "/" in text:
-                yield from (Value(found, place, Role.IDENTIFIER) for found in _IN_NAME.findall(text))
+                values += [Value(found, place, Role.IDENTIFIER) for found in _IN_NAME.findall(text)]
             elif name in _SQL_FIELDS and "=" in text:
-                yield from _in_sql(text, place)
+                values += _in_sql(text, place)
             if text and len(text) <= _LONGEST_VALUE:
                 role = Role.PLAIN if isinstance(item, float) else _role(text, name, field, isinstance(item, str), tools)
-                yield Value(text, place, role)
+                if role or plain:
+                    values.append(Value(text, place, role))
+    return values
+
+
+def _is_label(text: str, place: str, action: str) -> bool:
+    return (place.endswith("].id") or (place == "id" and "add" in action)) and _NUMBERED.fullmatch(text) is not None
 
 
 def is_offered(value: Value, tool: Tool | None) -> bool:
@@ -141,20 +157,21 @@ def _is_identifier(key: str) -> bool:
     return _OPAQUE.fullmatch(key) is not None
 
 
-def _opened(path: str, key: str, leaf: Any) -> Iterator[tuple[str, str, Any]]:
+def _opened(path: str, key: str, leaf: Any) -> list[tuple[str, str, Any]]:
     if isinstance(leaf, str) and field_of("", key) not in ("prose", "search", "script"):
         if leaf[:1] in ("[", "{"):
             for spelling in (leaf, leaf.replace("'", '"')):
                 try:
-                    return iter(list(leaves(json.loads(spelling), path, key)))
+                    return leaves(json.loads(spelling), path, key)
                 except (ValueError, RecursionError):
                     continue
         if "<" in leaf and "@" in leaf and len(leaf) < _LONGEST_VALUE and (addresses := _EMAIL.findall(leaf)):
-            return ((path, key, address) for address in addresses)
-        items = _LIST_ITEM.findall(leaf) if "," in leaf and len(leaf) < 10 * _LONGEST_VALUE else []
-        if items and all(_CODE.fullmatch(item) or _EMAIL.fullmatch(item) for item in items):
-            return ((path, key, item) for item in items)
-    return iter([(path, key, leaf)])
+            return [(path, key, address) for address in addresses]
+        if "," in leaf and len(leaf) < 10 * _LONGEST_VALUE:
+            items = _LIST_ITEM.findall(leaf)
+            if items and all(_CODE.fullmatch(item) or _EMAIL.fullmatch(item) for item in items):
+                return [(path, key, item) for item in items]
+    return [(path, key, leaf)]
 
 
 def _role(text: str, key: str, field: Field, is_text: bool, tools: dict[str, Tool]) -> Role:
@@ -216,12 +233,12 @@ def _in_script(text: str, path: str) -> Iterator[Value]:
     if "\n" not in text and len(text) < 5 * _LONGEST_VALUE:
         if "path/to/" in text:
             yield from (Value(found, path, Role.IDENTIFIER) for found in _STAND_IN_PATH.findall(text))
-        if "'" not in text and '"' not in text:
+        if ("<" in text or "{" in text) and "'" not in text and '"' not in text:
             yield from (Value(found, path, Role.PLACEHOLDER) for found in _BLANK_IN_SCRIPT.findall(text))
         if "?" in text:
             yield from (Value(found, path, Role.IDENTIFIER) for found in _IN_QUERY.findall(text))
-        for route in _URL_ROUTE.findall(text):
+        for route in _URL_ROUTE.findall(text) if "://" in text or text.startswith(("/api/", "/v")) else ():
             yield from (Value(found, path, Role.IDENTIFIER) for found in _IN_ROUTE.findall(route))
-        for found in _IN_SCRIPT.findall(text):
+        for found in _IN_SCRIPT.findall(text) if _ID_CLUE.search(text) else ():
             if found != text:
                 yield Value(found, path, Role.POSSIBLE if _SERIES.fullmatch(found) else Role.LIKELY)
