@@ -144,3 +144,13 @@ def test_an_export_holds_nothing_that_a_terminal_obeys_or_that_ends_a_line(kind,
     written = export(path, "--format", kind).stdout_bytes
     assert {char for char in written.decode() if not char.isprintable()} == {"\n"}
     assert load(tmp_path, written)[0].turns[0].text == text
+
+
+def test_export_and_check_both_put_a_sub_agent_right_after_its_parent(family, db, tmp_path):
+    (parent, first), second, grandchild = family, recorded(), recorded()
+    second.parent, grandchild.parent = parent.id, first.id
+    Database(db).store.write([pack(run, None) for run in (second, grandchild)])
+    in_order = [run.id for run in (parent, first, grandchild, second)]
+    assert [run.id for run in load(tmp_path, export(parent.id).stdout_bytes)] == in_order
+    findings = json.loads(CliRunner().invoke(tracer, ["check", parent.id, "--json"]).stdout)
+    assert list(dict.fromkeys(finding["run_id"] for finding in findings)) == in_order

@@ -74,14 +74,8 @@ def check_runs(database: Database, references: Sequence[str], what_if: WhatIf | 
     found = _check_files(database, files, what_if)
     _compare_tools((run for runs in found.values() for run in runs), database.settings)
     for reference, run_id in stored.items():
-        found[reference] = [_summary(database.load(each), what_if) for each in _family(database, run_id)]
+        found[reference] = [_summary(run, what_if) for run in database.family(run_id)]
     return list({(run.file, run.id): run for each in references for run in found[each]}.values())
-
-
-def _family(database: Database, run_id: str) -> Iterator[str]:
-    yield run_id
-    for child in database.store.runs(RunFilter(parent=run_id), descending=False):
-        yield from _family(database, child["id"])
 
 
 def _summary(run: Run, what_if: WhatIf | None, file: str | None = None) -> Checked:

@@ -86,14 +86,10 @@ class Database(Overview):
         return [self._stored(self.resolve(os.fspath(reference)))]
 
     def family(self, reference: PathLike) -> list["Run"]:
-        """A stored run followed by all its sub-agents' runs, oldest first; or every run of a file."""
-        runs = self.load_all(reference)
-        if not os.path.isfile(reference):
-            for run in runs:  # grows as it goes
-                children = self.store.runs(RunFilter(parent=run.id), descending=False)
-                known = {each.id for each in runs}
-                runs += [self._stored(child["id"]) for child in children if child["id"] not in known]
-        return runs
+        """A stored run and all its sub-agents' runs, depth first and oldest first; or every run of a file."""
+        if os.path.isfile(reference):
+            return self.load_all(reference)
+        return [self._stored(run_id) for run_id in family_ids(self.store, self.resolve(os.fspath(reference)))]
 
     def _stored(self, run_id: str) -> "Run":
         from tracer.api.run import Run
@@ -146,6 +142,16 @@ class Database(Overview):
     def _recheck_share(self, run_ids: list[str]) -> None:
         for run_id in run_ids:
             self._recheck(run_id)
+
+
+def family_ids(store: Store, run_id: str) -> list[str]:
+    found: dict[str, None] = {}
+    waiting = [run_id]
+    while waiting:
+        if (each := waiting.pop()) not in found:  # imported runs can name each other as parents
+            found[each] = None
+            waiting += [child["id"] for child in reversed(store.runs(RunFilter(parent=each), descending=False))]
+    return list(found)
 
 
 def open(db: PathLike | None = None) -> Database:
