@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
@@ -22,6 +22,10 @@ class Handed:
     """The tool was seen to give the recorded result."""
     from_trace: bool = False
     """That was a stand-in, which did nothing."""
+    errors: set[str] = field(default_factory=set)
+    """If the recording has it fail: the gist of each exception that was raised over it."""
+    failed_again: bool = False
+    """One of those is the recorded one."""
 
     def __str__(self) -> str:
         return f"{self.call.name}({self.call.summary()})"

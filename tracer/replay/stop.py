@@ -10,7 +10,7 @@ from tracer.model import Call, Finding, Result, Run, Setup, Step
 from tracer.replay.calls import Calls, Handed
 from tracer.replay.content import Part, is_error
 from tracer.replay.journal import Journal
-from tracer.replay.watch import gist
+from tracer.replay.watch import gist, quotes
 from tracer.rules import Settings, check
 from tracer.text import one_line, plural
 
@@ -154,7 +154,7 @@ class Stop:
         if self.remedy == "break" and last.call.turn < self.run.steps[max(self._targets)].turn:
             self.at = last  # the agent ended the run, with repeats still to come
             return None
-        if last.ran or (last.started and not self._denied(last)) or not self._calls.is_open(last.call.id):
+        if self._ran(last) or (last.started and not self._denied(last)) or not self._calls.is_open(last.call.id):
             repeats = f", and the loop ran to its end with {plural(len(handed), 'repeat')}" * (self.remedy == "break")
             return f"The agent ran {last}{repeats}."
         if self._denied(last) or self._would_have_shown(last.call):
@@ -175,6 +175,12 @@ class Stop:
             ]
         )
 
+    def _ran(self, handed: Handed) -> bool:
+        """Unless the tool's function started, the recorded error can also be a check's, or a failure to call it."""
+        could_not_start = self.finding.rule in ("unknown-tool", "invalid-arguments")
+        kept_out = could_not_start or handed.call.name in self._calls.visible or self._denied(handed)
+        return handed.ran or (handed.failed_again and (handed.started or not kept_out))
+
     def _denied(self, handed: Handed) -> bool:
         return any(each.verdict == "deny" and each.call == handed.call.id for each in self._journal.decisions)
 
@@ -194,7 +200,12 @@ class Stop:
             return "" if failed else "it is no longer an error."
         if self._shortens:
             return _object_to_cap(new, old, failed, handed.ran)
-        if handed.ran:
+        if self._ran(handed) and not (handed.ran or handed.started):
+            return (
+                "the recorded error was raised again, so the tool ran all the same. "
+                'If a check raised it, give that words of its own, or call replay.decide(call, "deny").'
+            )
+        if self._ran(handed):
             return "the tool ran all the same. The check has to come before it does its work."
         was_skipped = handed.call.name in self._calls.visible and not handed.started
         if self._denied(handed) or (was_skipped and self.remedy == "break"):
@@ -203,6 +214,12 @@ class Stop:
             return 'it is not an error. Set is_error, or start the text with "Error" or "Refused".'
         if recorded is None and handed.started:
             return "its function was called, and the recording has no result to tell a refusal from the tool's own."
+        told = self._calls.masks.hide(new)[0]
+        if handed.started and handed.errors and not any(quotes(told, error) for error in handed.errors):
+            return (
+                "its function raised, and nothing shows that this was a check. "
+                'Pass the message on to the model, or call replay.decide(call, "deny").'
+            )
         holds_old = gist(old) == gist(new) or (len(old) >= _EXCERPT and old in new)
         return "it holds the tool's own answer, so the tool ran." if holds_old and not was_skipped else ""
 
