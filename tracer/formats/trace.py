@@ -14,6 +14,7 @@ from tracer.formats.dialogue import Family
 from tracer.formats.integrity import check_api, check_run
 from tracer.formats.source import Source
 from tracer.model import STEP_TYPES, Exchanged, Finding, Json, Message, Response, Result, Run, Step, Steps, blocks_of
+from tracer.record import logprobs
 from tracer.record.exchange import Exchange
 from tracer.record.reading import Reader
 
@@ -149,7 +150,7 @@ class _Reading:
         return self._run
 
     def _masked(self, value: Any) -> Any:
-        return self._reader.masker.json(value) if self._reader else value
+        return logprobs.masked(value, self._reader.masker) if self._reader else value
 
     def _step(self, fields: Json) -> None:
         if fields.pop("step") != len(self._steps):

@@ -12,10 +12,11 @@ from xxhash import xxh3_128_digest
 
 from tracer.jsonio import decode, encode
 from tracer.model import Failure, Json, Response
+from tracer.record import logprobs
 from tracer.record.exchange import Exchange
 from tracer.record.secrets import Masker
 from tracer.wire import APIS, Answer, Api, Params, Reply, WireError, WireMessage
-from tracer.wire.sse import STREAM_TYPE
+from tracer.wire.sse import STREAM_TYPE, read_events
 
 LARGEST_BODY = 256 * 2**20
 """After decompression."""
@@ -142,7 +143,7 @@ class Reader:
         for source in sources:
             message = known.get(key := xxh3_128_digest(source, seed))
             if message is None:
-                message = known[key] = self._read_message(self.masker.json(decode(bytes(source))), api)
+                message = known[key] = self._read_message(logprobs.masked(decode(bytes(source)), self.masker), api)
             messages.append(message)
         return messages
 
@@ -159,11 +160,12 @@ class Reader:
     def _masked(self, api: Api, answer: Answer, response: Response) -> tuple[Answer, Response]:
         """A key can be split over stream events, so a body that holds one is written again from the masked answer."""
         if answer.document is None and answer.error is None and not answer.leftovers:
-            text = self.masker.text(response.body.decode(errors="surrogateescape"))
+            # In what cannot be parsed, there is no telling what `logprobs` spell.
+            text = self.masker.text(logprobs.FIELD.split(response.body, 1)[0].decode(errors="surrogateescape"))
             return answer, Response(response.status, response.headers, text.encode(errors="surrogateescape"))
         found = [answer.document, answer.error, answer.leftovers]
-        masked: list[Any] = self.masker.json(found)
-        if masked is found:
+        masked: list[Any] = logprobs.masked(found, self.masker)
+        if masked is found and not self._events_spell_a_secret(response):
             return answer, response
         answer = Answer(masked[0], answer.failure, masked[1])
         try:
@@ -171,6 +173,12 @@ class Reader:
         except _MISSHAPEN:
             body = encode(masked)
         return answer, Response(response.status, response.headers, body)
+
+    def _events_spell_a_secret(self, response: Response) -> bool:
+        """The `logprobs` of a stream's deltas are no part of its answer."""
+        if not (response.is_stream and logprobs.FIELD.search(response.body)):
+            return False
+        return logprobs.spell_a_secret([event for _, event in read_events(response.body)], self.masker)
 
 
 def _split(body: bytes, api: Api) -> tuple[dict[str, Any], list[Any]]:
