@@ -97,3 +97,21 @@ def test_a_stuck_agent_is_stopped_with_its_children(cases):
 def test_a_missing_program_is_an_error(cases):
     done = cli("eval", cases, "--", "./no-such-agent")
     assert (done.returncode, "Cannot run ./no-such-agent" in done.stderr) == (2, True)
+
+
+def test_a_tool_that_no_set_offers_is_an_error(cases, db):
+    def offer(*names):
+        return [{"name": name, "input_schema": {"type": "object"}} for name in names]
+
+    run = Conversation("Hello.", tools=offer("order", "refund")).finish()
+    run.name = "before"
+    save(db, run)
+    agent = AGENT.replace('"max_tokens": 9', f'"max_tokens": 9, "tools": {offer("order")}')
+    with scripted_model(lambda body: [say("Hello.")]) as model:
+        program = ["--upstream", model.url, "--", sys.executable, "-c", agent, "{request}"]
+        cases.write_text('[[case]]\nrequest = "Hello."\nforbid = ["refund"]')
+        assert cli("eval", cases, "--runs", "before", *program).returncode == 0
+        cases.write_text('[[case]]\nrequest = "Hello."\nforbid = ["ordre"]')
+        done = cli("eval", cases, *program)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "`forbid` names ordre, which no run had on offer. The nearest is order." in done.stderr

@@ -4,6 +4,7 @@ import tracer
 from tests.support import Conversation, result
 from tests.tui.support import save
 from tracer.demo.scripted import use
+from tracer.errors import TracerError
 from tracer.evaluate import Case, compare, evaluate, read_cases
 
 ASK = "Where is my order?"
@@ -141,3 +142,24 @@ def test_a_bad_file_is_explained(tmp_path, text, told):
     (path := tmp_path / "cases.toml").write_text(text)
     with pytest.raises(tracer.TracerError, match=told):
         evaluate(path, [])
+
+
+@pytest.mark.parametrize("key", ["expect", "allow", "forbid"])
+def test_a_misspelt_tool_is_an_error(key):
+    with pytest.raises(TracerError, match=f"`{key}` names refnud, .* The nearest is refund"):
+        problems(run_of("refund"), **{"expect": [], key: ["refnud"]})
+
+
+@pytest.mark.parametrize(
+    "more",
+    [None, {"type": "mcp_toolset", "mcp_server_name": "shop"}, {"name": "ToolSearch", "input_schema": SCHEMA}],
+    ids=["not recorded", "on a server", "loaded on demand"],
+)
+def test_any_name_may_be_right_where_the_tools_are_not_all_known(more):
+    assert problems(run_of("order", tools=more and [*TOOLS, more]), forbid=["wipe"]) == []
+
+
+def test_a_tool_may_be_on_offer_only_to_a_sub_agent_or_for_another_case():
+    runs = [run_of(tools=TOOLS[:1]), run_of(ask="Check.", tools=TOOLS[1:2]), run_of(ask="Pay.", tools=TOOLS[2:])]
+    runs[1].parent = runs[0].id
+    assert evaluate([Case(request=ASK, forbid=["policy", "refund"]), Case(request="Pay.", expect=[])], runs).passed

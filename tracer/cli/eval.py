@@ -49,10 +49,11 @@ def command(
     from tracer.evaluate import compare, evaluate, evaluate_program, read_cases
 
     chosen = read_cases(cases)
-    results = [evaluate(chosen, each, db=db) for each in sets or ([] if program else [None])]
+    results = [evaluate(chosen, each, db=db, check_names=False) for each in sets or ([] if program else [None])]
     if program:
-        results.append(evaluate_program(chosen, program, db=db, on_score=_tell, **options))
+        results.append(evaluate_program(chosen, program, db=db, check_names=False, on_score=_tell, **options))
     comparison = compare(*results)
+    comparison.check_names()  # over all sets, since a tool may have been added or removed between them
     if as_json:
         print_json(comparison.as_json())
     else:

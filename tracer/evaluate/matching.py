@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from tracer.api.database import Database, PathLike
 from tracer.errors import TracerError
 from tracer.evaluate.cases import Case, Cases, cases_of, words
-from tracer.evaluate.report import Evaluation
+from tracer.evaluate.report import Evaluation, compare
 from tracer.evaluate.score import score
 from tracer.model import Message, Run, blocks_of
 from tracer.store import RunFilter
@@ -17,15 +17,23 @@ TRY_TAG = "eval-try"
 
 
 def evaluate(
-    cases: Cases, runs: PathLike | Iterable[Run] | None = None, *, label: str | None = None, db: PathLike | None = None
+    cases: Cases,
+    runs: PathLike | Iterable[Run] | None = None,
+    *,
+    label: str | None = None,
+    db: PathLike | None = None,
+    check_names: bool = True,
 ) -> Evaluation:
     """Score recorded runs: those given, or those with a name, a `key=value` tag or in a file, or else all."""
     chosen = cases_of(cases)
     with Database(db) as database:
         if runs is None or isinstance(runs, str | os.PathLike):
             selector = None if runs is None else os.fspath(runs)
-            return _evaluate(chosen, _select(database, selector), label or selector or "all runs")
-        return _evaluate(chosen, runs, label or "runs")
+            runs, label = _select(database, selector), label or selector or "all runs"
+        evaluation = _evaluate(chosen, runs, label or "runs")
+    if check_names:
+        compare(evaluation).check_names()
+    return evaluation
 
 
 def _select(database: Database, selector: str | None) -> Iterator[Run]:
@@ -67,8 +75,12 @@ def _evaluate(cases: list[Case], runs: Iterable[Run], label: str) -> Evaluation:
         for case in matches:
             tries.setdefault((case.name, run.tags.get(TRY_TAG, run.id)), []).append(run)
     # Each try is let go once it is scored, with the steps that scoring read.
-    scores = [score(by_name[key[0]], _with_descendants(tries.pop(key), children)) for key in list(tries)]
-    return Evaluation(label, cases, scores, unmatched)
+    evaluation = Evaluation(label, cases, [], unmatched)
+    for key in list(tries):
+        family = _with_descendants(tries.pop(key), children)
+        evaluation.scores.append(score(by_name[key[0]], family))
+        evaluation.offer.add(family)
+    return evaluation
 
 
 def _with_descendants(runs: list[Run], children: dict[str, list[Run]]) -> list[Run]:

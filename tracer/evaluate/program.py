@@ -7,13 +7,14 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tracer.api.database import Database, PathLike
 from tracer.errors import TracerError
 from tracer.evaluate.cases import Case, Cases, cases_of
 from tracer.evaluate.matching import CASE_TAG, TRY_TAG
-from tracer.evaluate.report import Evaluation
+from tracer.evaluate.offer import Offer
+from tracer.evaluate.report import Evaluation, compare
 from tracer.evaluate.score import Problem, Score, score
 from tracer.proxy.mounts import Mounts
 from tracer.proxy.process import program_environment
@@ -36,6 +37,7 @@ def evaluate_program(
     upstream: str | None = None,
     openai_upstream: str | None = None,
     db: PathLike | None = None,
+    check_names: bool = True,
     on_score: Callable[[Score], object] = lambda score: None,
 ) -> Evaluation:
     """Start the program `repeat` times for each case, record it under `name`, and score those runs alone.
@@ -49,7 +51,10 @@ def evaluate_program(
             for _ in range(repeat):
                 scores.append(program.try_case(case))
                 on_score(scores[-1])
-    return Evaluation(name, chosen, scores)
+    evaluation = Evaluation(name, chosen, scores, offer=program.offer)
+    if check_names:
+        compare(evaluation).check_names()
+    return evaluation
 
 
 @dataclass
@@ -59,6 +64,7 @@ class _Program:
     timeout: float
     upstreams: tuple[str | None, str | None]
     database: Database
+    offer: Offer = field(default_factory=Offer)
 
     def try_case(self, case: Case) -> Score:
         store = self.database.store  # a database that cannot be opened must stop us before anything is spent
@@ -76,6 +82,7 @@ class _Program:
             raise TracerError(f"The case {case.name!r} cannot be scored: {problem}")
         runs = list(map(store.load, recorder.run_ids))
         result = score(case, runs)
+        self.offer.add(runs)
         if failure or not runs:
             silent = "; ".join(["the program made no request through the proxy", *kept.values()])
             result.problems.insert(0, Problem("no_answer", failure or silent))

@@ -1,12 +1,13 @@
 """The scores of one set of runs, and of several side by side."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, get_args
 
 from tracer.errors import TracerError
 from tracer.evaluate.cases import Case
+from tracer.evaluate.offer import Offer, check_names
 from tracer.evaluate.score import Kind, Score
 from tracer.model import Json
 from tracer.notebook.extra import require
@@ -26,6 +27,7 @@ class Evaluation(Tabular):
     scores: list[Score]
     unmatched: int = 0
     """Runs in the set that answer no case."""
+    offer: Offer = field(default_factory=Offer)
 
     @cached_property
     def by_case(self) -> dict[str, list[Score]]:
@@ -119,6 +121,11 @@ class Comparison(Tabular):
                 for label, each in zip(labels, self.sets, strict=True)
             ),
         ]
+
+    def check_names(self) -> None:
+        """Raises `TracerError` if a case that was tried names a tool that none of the sets had on offer."""
+        tried = [case for case in self.sets[0].cases if any(each.by_case[case.name] for each in self.sets)]
+        check_names(tried, [each.offer for each in self.sets])
 
     @cached_property
     def _changes(self) -> dict[str, float]:

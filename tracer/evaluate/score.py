@@ -61,7 +61,7 @@ def score(case: Case, family: Sequence[Run]) -> Score:
     result = Score(case.name, [run.id for run in runs])
     missing = dict.fromkeys(case.expect or ())
     for run in runs:
-        uses = list(_uses(run))
+        uses = list(uses_in(run))
         result.calls += [use.name for use in uses]
         result.unchecked += sum(not (call and call.tool and call.tool.input_schema is not None) for *_, call in uses)
         result.problems += _choices(case, run, uses, missing)
@@ -82,7 +82,7 @@ def score(case: Case, family: Sequence[Run]) -> Score:
         Problem("wrong_tool", f"a sub-agent called {one_line(use.name, 64)}, which is forbidden", run.id, use.step)
         for run in family
         if case.forbid and run.parent in ids
-        for use in _uses(run)
+        for use in uses_in(run)
         if use.name in case.forbid
     ]
     first = runs[0].id if runs else None
@@ -90,7 +90,7 @@ def score(case: Case, family: Sequence[Run]) -> Score:
     return result
 
 
-def _uses(run: Run) -> Iterator[_Use]:
+def uses_in(run: Run) -> Iterator[_Use]:
     """The provider's search among the tools is a way of choosing, and no choice."""
     for step in run.steps:
         if isinstance(step, Call) and not step.context:
