@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
-from tests.formats.samples import FOUND, STORY, load, recorded, story
+from tests.formats.samples import FOUND, STORY, anthropic_messages, load, recorded, story
 from tracer.api.database import Database
 from tracer.cli import tracer
 from tracer.model import Decision
@@ -154,3 +154,15 @@ def test_export_and_check_both_put_a_sub_agent_right_after_its_parent(family, db
     assert [run.id for run in load(tmp_path, export(parent.id).stdout_bytes)] == in_order
     findings = json.loads(CliRunner().invoke(tracer, ["check", parent.id, "--json"]).stdout)
     assert list(dict.fromkeys(finding["run_id"] for finding in findings)) == in_order
+
+
+@pytest.mark.parametrize("kind", ["trace", "messages", "otlp"])
+def test_numbers_that_json_lacks_go_out_as_null(kind, tmp_path):
+    messages = anthropic_messages()
+    messages[1]["content"][0]["input"] = {"odd": [float("nan"), float("inf"), -float("inf")], "word": "NaN"}
+    (path := tmp_path / "odd.json").write_text(json.dumps(messages))
+    exported = export(path, "--format", kind).stdout
+    assert "Infinity" not in exported
+    assert load(tmp_path, exported)[0].calls[0].arguments == {"odd": [None] * 3, "word": "NaN"}
+    shown = CliRunner().invoke(tracer, ["show", str(path), "--json"]).stdout
+    assert "NaN" in json.dumps(json.loads(shown, parse_constant=pytest.fail))

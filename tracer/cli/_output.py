@@ -10,9 +10,18 @@ import click
 def print_json(value: Any) -> None:
     """ASCII only, so that nothing in a trace can reach the terminal as a control character. A list, one item a line."""
     if isinstance(value, list) and value:
-        click.echo("[\n" + ",\n".join(map(json.dumps, value)) + "\n]")
+        click.echo("[\n" + ",\n".join(map(_dumps, value)) + "\n]")
     else:
-        click.echo(json.dumps(value, indent=2))
+        click.echo(_dumps(value, indent=2))
+
+
+def _dumps(value: Any, **layout: Any) -> str:
+    try:
+        return json.dumps(value, allow_nan=False, **layout)
+    except ValueError:  # only now, since `ls` should not wait for the formats to be imported
+        from tracer.formats import json_text
+
+        return json_text.dumps(value, **layout)
 
 
 def age(moment: str | None) -> str:

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tracer.formats import json_text
 from tracer.model import Call, Decision, Exchanged, Message, Notice, Result, Row, Setup, Step, Usage
 from tracer.store import Store
 from tracer.text import storable
@@ -75,7 +76,7 @@ def _steps(store: Store, run_ids: list[str]) -> Iterator[tuple[Any, ...]]:
 
 def _text(step: Step) -> str:
     if isinstance(step, Call):
-        return json.dumps(step.arguments, ensure_ascii=False)
+        return json_text.dumps(step.arguments, ensure_ascii=False)
     if isinstance(step, Setup):
         return step.system or ""
     if isinstance(step, Decision):

@@ -1,6 +1,5 @@
 """Runs as OTLP spans with the GenAI conventions: one trace for a run and its child runs."""
 
-import json
 import math
 import time
 from collections.abc import Iterator
@@ -145,7 +144,7 @@ class _RunSpans:
             "gen_ai.tool.type": "function",
             "gen_ai.tool.description": tool and tool.description,
             "gen_ai.tool.call.id": call.id,
-            "gen_ai.tool.call.arguments": json.dumps(call.arguments, ensure_ascii=False),
+            "gen_ai.tool.call.arguments": json_text.dumps(call.arguments, ensure_ascii=False),
             "gen_ai.tool.call.result": result and result.text,
             "error.type": "tool_error" if failed else None,
             "tracer.turn": call.turn,
@@ -187,7 +186,7 @@ def _nanoseconds(seconds: float) -> str:
 
 
 def _json(values: list[Any]) -> str | None:
-    return json.dumps(values, ensure_ascii=False) if values else None
+    return json_text.dumps(values, ensure_ascii=False) if values else None
 
 
 def _part(block: Block) -> Json:
