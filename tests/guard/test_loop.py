@@ -351,3 +351,23 @@ def test_killed_at_a_write_and_resumed_leaves_one_write(db, tmp_path, moment):
     store = Store(db)
     store.delete([run["id"] for run in store.runs()])
     assert sqlite3.connect(db).execute("SELECT count(*) FROM write_rows").fetchone() == (0,)
+
+
+@pytest.mark.parametrize("cap", [220, 300, 440, 500, 10_000])
+def test_what_if_agrees_with_the_guard_on_a_cap_that_sub_agents_share(cap):
+    def delegate(task: str) -> str:
+        with Model([use("read_file", path=task)]) as inner:
+            return guarded_loop(rec, ANTHROPIC, inner.url, Shop().tools).text
+
+    rules = policy(limits={"tokens": cap}, tools={"delegate": {"tier": "write"}})
+    with Model([use("delegate", task=task) for task in "ab"]) as outer, tracer.record(policy=rules) as rec:
+        guarded_loop(rec, ANTHROPIC, outer.url, [delegate])
+    parent, *children = rec.runs
+    assert [(run.parent, run.parent_call) for run in children] == [
+        (parent.id, call.id) for call in parent.calls[: len(children)]
+    ]
+    for run in rec.runs:
+        rulings = tracer.what_if(run, rules)
+        assert not any(each.changed for each in rulings)
+        live = [each.reason for each in run.decisions if each.verdict == "deny"][:1]
+        assert [each.decision.reason for each in rulings if each.decision.verdict == "deny"] == live

@@ -23,7 +23,7 @@ from tests.guard.support import (
     own_loop,
     policy,
 )
-from tests.support import MODEL
+from tests.support import MODEL, cli
 from tracer.demo.scripted import say, use
 from tracer.guard.holding import Hold
 from tracer.guard.operator import WrongSecret
@@ -373,3 +373,16 @@ def test_only_the_secret_releases_a_call(db, background):
         assert not agent.done()
         answer(proxy, "deny")
         assert agent.result().status_code == 403
+
+
+def test_check_counts_what_sub_agents_spent_against_the_cap(db, tmp_path):
+    session = {"x-claude-code-session-id": "one"}
+    with Model() as model, guarded_proxy(db, model) as proxy:
+        for each in [session, *({**session, "x-claude-code-agent-id": name} for name in "ab")]:
+            body = {**BODY, "messages": [{"role": "user", "content": str(each)}]}
+            http.post(f"{proxy.url}/v1/messages", json=body, headers=each).raise_for_status()
+    last, _, parent = (run["id"] for run in tracer.open().runs())
+    (rules := tmp_path / "policy.toml").write_text("[limits]\ntokens = 200")
+    found = json.loads(cli("check", parent, "--policy", rules, "--rule", "policy", "--json").stdout)
+    assert [(each["run_id"], each["value"]) for each in found] == [(last, "limits.tokens")]
+    assert "220 tokens" in found[0]["message"]

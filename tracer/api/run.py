@@ -1,7 +1,7 @@
 """A run as users get it: the model, plus conveniences that stand on the layers above it."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -98,6 +98,18 @@ class Run(Assertions, model.Run):
 
         return diff(self, other)
 
+    def relatives(self) -> list[model.Run]:
+        """The other runs of its family: the top-level run and all of its sub-agents, whichever of them this is."""
+        if (store := self._store) is None:
+            parents = {run.id: run.parent for run in self._file}
+            top = _top(self.id, parents.get)
+            return [run for run in self._file if run.id != self.id and _top(run.id, parents.get) == top]
+        from tracer.api.database import family_ids
+
+        top = _top(self.id, lambda each: next((row["parent"] for row in store.runs(RunFilter(id=each))), None))
+        stored = (each for each in family_ids(store, top) if each != top or store.count(RunFilter(id=top)))
+        return [store.load(each) for each in stored if each != self.id]
+
     def _repr_mimebundle_(self, **options: Any) -> Any:
         if find_spec("anywidget") is not None:
             return self.stepper._repr_mimebundle_(**options)
@@ -132,6 +144,13 @@ class Run(Assertions, model.Run):
         store = Store(None)
         store.write([pack(self, checked_with="")])
         return store
+
+
+def _top(run_id: str, parent_of: Callable[[str], str | None]) -> str:
+    seen = {run_id}
+    while (parent := parent_of(run_id)) is not None and parent not in seen:
+        seen.add(run_id := parent)
+    return run_id
 
 
 if (_ipython := sys.modules.get("IPython")) and (_shell := _ipython.get_ipython()):

@@ -18,15 +18,22 @@ def canonical(name: str, arguments: Any) -> bytes:
     return json.dumps([name, plain], sort_keys=True).encode()
 
 
+def spent_in(step: Step) -> tuple[Usage, int] | None:
+    """The usage and the turns that a step counts for."""
+    if isinstance(step, Turn) or (isinstance(step, Attempt) and step.usage.total_tokens is not None):
+        return step.usage, int(isinstance(step, Turn))
+    return None
+
+
 class Meter:
     """A run may use all that a cap allows, but not ask the model again once it has."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, started_at: float | None = None) -> None:
         self._policy, self._limits = policy, policy.limits
         self.turns = 0
         self.usage: Usage | None = None
         self._family = [self]
-        self._started_at: float | None = None
+        self._started_at = started_at
         self._oversized: dict[int, Result] = {}
         self._counts_repeats = bool(self._limits.repeats or any(tool.repeats for tool in policy.tools.values()))
         self._made: Counter[bytes] = Counter()
@@ -37,12 +44,15 @@ class Meter:
         self._family, self._started_at = parent._family, parent._started_at
         self._family.append(self)
 
+    def spend(self, usage: Usage, turns: int) -> None:
+        self.turns += turns
+        self.usage = usage if self.usage is None else self.usage + usage
+
     def feed(self, step: Step) -> None:
         if self._started_at is None:
             self._started_at = step.at
-        if isinstance(step, Turn) or (isinstance(step, Attempt) and step.usage.total_tokens is not None):
-            self.turns += isinstance(step, Turn)
-            self.usage = step.usage if self.usage is None else self.usage + step.usage
+        if spent := spent_in(step):
+            self.spend(*spent)
         elif isinstance(step, Call) and self._counts_repeats:
             key = xxh3_128_digest(canonical(step.name, step.arguments))
             self._made[key] += 1

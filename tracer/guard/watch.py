@@ -35,6 +35,8 @@ class Watched:
     recorded: LiveRun | None = None
     """The recorder's copy of the run. Only the recorder's thread may change it."""
     tags: dict[str, str] = field(default_factory=dict)
+    started_by: "tuple[Watched, str] | None" = None
+    """The run and the call whose tool began this conversation."""
     resumes: str | None = None
     """The id of the first saved run, if this goes on from one."""
     answered: "Opened | None" = None
@@ -45,6 +47,13 @@ class Watched:
     @property
     def run_id(self) -> str | None:
         return None if self.recorded is None else self.recorded.builder.run.id
+
+    def label(self, copy: LiveRun) -> None:
+        """Give the recorder's copy what only the guard knows."""
+        run = copy.builder.run
+        run.tags.update(self.tags)
+        if self.started_by is not None and self.started_by[0].run_id not in (None, run.id):
+            run.parent, run.parent_call = self.started_by[0].run_id, self.started_by[1]
 
     def catch_up(self) -> None:
         for step in self.live.builder.steps[self.fed :]:
@@ -102,7 +111,8 @@ class Guard:
                 judge = Judge(self.policy, live.builder.run, self.masker)
                 if parent := self._parent(live, within):
                     judge.meter.join(parent.judge.meter)
-                self._watched[live] = Watched(live, judge)
+                started_by = (parent, within) if parent and within else None
+                self._watched[live] = Watched(live, judge, started_by=started_by)
                 self._make_room()
             self._watched[live].catch_up()
             return Opened(self._watched[live], asked, evidence, exchange)
@@ -245,7 +255,7 @@ class Guard:
         def job(theirs: Tracker) -> None:
             live, _ = theirs.open(theirs.reader.request(exchange), exchange)
             watched.recorded = live
-            live.builder.run.tags.update(watched.tags)
+            watched.label(live)
             theirs.changed.add(live)
             self.recorder.run_ids[live.builder.run.id] = None
 
@@ -276,7 +286,9 @@ def _find_copy(theirs: Tracker, watched: Watched, step: Exchanged) -> None:
     nearest = min(theirs.runs, key=distance, default=None)
     watched.recorded = nearest if nearest and distance(nearest) < float("inf") else _still_open(theirs, watched)
     if watched.recorded is not None:
-        watched.recorded.builder.run.tags.update(watched.tags)
+        watched.label(watched.recorded)
+        if watched.started_by is not None:
+            theirs.changed.add(watched.recorded)
 
 
 def _still_open(theirs: Tracker, watched: Watched) -> LiveRun | None:

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
+from tracer.api import run as api
 from tracer.guard.judge import Judge
 from tracer.guard.policy import Policy, PolicySource
+from tracer.guard.relatives import Relatives
 from tracer.guard.verdicts import BY_POLICY, allow, is_cap
 from tracer.model import Call, Decision, Evidence, Finding, Result, Run, Severity, Step, Steps, Turn, Verdict
 from tracer.text import one_line
@@ -50,6 +52,16 @@ def _rulings(run: Run, policy: Policy) -> Iterator[Ruling]:
     so_far = run.model_copy(update={"steps": Steps(), "findings": [], "turn_count": 0, "call_count": 0})
     judge = Judge(policy, so_far)
     recorded = {each.call_step: each for each in reversed(run.decisions) if each.rule != "breakpoint"}
+    shares = any(cap is not None for cap in (policy.limits.tokens, policy.limits.cost_usd, policy.limits.seconds))
+    relatives = Relatives(policy, run, run.relatives() if shares and isinstance(run, api.Run) else ())
+    judge.meter.join(relatives.meter)
+
+    def on_call(call: Call) -> Ruling:
+        # In a loop that checks its calls one by one, an earlier call's sub-agent has run by then.
+        then = recorded.get(call.index)
+        relatives.catch_up((then and then.at) or call.at)
+        return Ruling(call, judge.on_call(call, call.arguments), then)
+
     waiting: dict[int, Call] = {}
     for step in run.steps:
         # As late as the run allows, because a phase can begin between a turn and its calls.
@@ -59,7 +71,8 @@ def _rulings(run: Run, policy: Policy) -> Iterator[Ruling]:
             due, waiting = list(waiting.values()), {}
         else:
             due = []
-        yield from (Ruling(call, judge.on_call(call, call.arguments), recorded.get(call.index)) for call in due)
+        yield from map(on_call, due)
+        relatives.catch_up(step.at)
         if isinstance(step, Decision) and step.call is None and is_cap(step) and step.by == BY_POLICY:
             yield Ruling(step, judge.on_request(step.at) or allow("No cap is reached.", rule=step.rule), step)
         elif isinstance(step, Turn) and (refusal := judge.on_request(step.at)):
@@ -70,9 +83,7 @@ def _rulings(run: Run, policy: Policy) -> Iterator[Ruling]:
             waiting[past.index] = past
         elif isinstance(past, Turn) and not past.call_count and (objection := judge.on_words()):
             yield Ruling(step, objection)
-    yield from (
-        Ruling(call, judge.on_call(call, call.arguments), recorded.get(call.index)) for call in waiting.values()
-    )
+    yield from map(on_call, waiting.values())
 
 
 def _as_first_seen(step: Step, so_far: Run) -> Step:
