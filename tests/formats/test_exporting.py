@@ -166,3 +166,11 @@ def test_numbers_that_json_lacks_go_out_as_null(kind, tmp_path):
     assert load(tmp_path, exported)[0].calls[0].arguments == {"odd": [None] * 3, "word": "NaN"}
     shown = CliRunner().invoke(tracer, ["show", str(path), "--json"]).stdout
     assert "NaN" in json.dumps(json.loads(shown, parse_constant=pytest.fail))
+
+
+@pytest.mark.parametrize("kind", ["trace", "messages"])
+def test_a_call_id_with_a_lone_surrogate_still_pairs_with_its_result(kind, tmp_path):
+    (path := tmp_path / "odd.json").write_text(json.dumps(anthropic_messages()).replace('"c1"', r'"c\ud83d"'))
+    assert CliRunner().invoke(tracer, ["import", str(path)]).exit_code == 0
+    (run,) = load(tmp_path, export("odd", "--format", kind).stdout_bytes)
+    assert (story(run), run.calls[0].id) == (STORY, "c\ud83d")

@@ -375,7 +375,8 @@ def test_only_the_secret_releases_a_call(db, background):
         assert agent.result().status_code == 403
 
 
-def test_check_counts_what_sub_agents_spent_against_the_cap(db, tmp_path):
+@pytest.mark.parametrize("source", ["stored", "file", "database"])
+def test_check_counts_what_sub_agents_spent_against_the_cap(db, tmp_path, source):
     session = {"x-claude-code-session-id": "one"}
     with Model() as model, guarded_proxy(db, model) as proxy:
         for each in [session, *({**session, "x-claude-code-agent-id": name} for name in "ab")]:
@@ -383,6 +384,8 @@ def test_check_counts_what_sub_agents_spent_against_the_cap(db, tmp_path):
             http.post(f"{proxy.url}/v1/messages", json=body, headers=each).raise_for_status()
     last, _, parent = (run["id"] for run in tracer.open().runs())
     (rules := tmp_path / "policy.toml").write_text("[limits]\ntokens = 200")
-    found = json.loads(cli("check", parent, "--policy", rules, "--rule", "policy", "--json").stdout)
+    (trace := tmp_path / "a.trace.jsonl").write_text(cli("export", parent).stdout)
+    runs = {"stored": [parent], "file": [trace], "database": []}[source]
+    found = json.loads(cli("check", *runs, "--policy", rules, "--rule", "policy", "--json").stdout)
     assert [(each["run_id"], each["value"]) for each in found] == [(last, "limits.tokens")]
     assert "220 tokens" in found[0]["message"]

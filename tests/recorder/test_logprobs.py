@@ -101,3 +101,9 @@ def test_a_trace_from_elsewhere_loses_them_too(tmp_path):
         trace.replace(*(json.dumps(tokens(t)) for t in (HARMLESS, TELLING)))
     )
     assert "Lm2" not in spelled_in([tracer.load(path)])
+
+
+def test_so_does_a_conversation_file(tmp_path):
+    turn = [QUESTION, *document(RESPONSES, TELLING, TELLING)["output"]]
+    (path := tmp_path / "a.json").write_text(json.dumps(turn * 2))
+    assert spelled_in([tracer.load(path)]) == ""

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
+from tracer.api import run as api
 from tracer.api.database import Database
 from tracer.errors import TracerError
 from tracer.model import Finding, Json, Run, Setup, Steps
@@ -60,7 +61,9 @@ def check_database(database: Database, which: RunFilter, what_if: WhatIf | None 
     if what_if is not None:
         database.close()
         extras = parallel_map(
-            lambda run_id: what_if(database.store.load(run_id)), [run.id for run in runs], large=len(runs) > _MANY_RUNS
+            lambda run_id: what_if(api.Run.of(database.store.load(run_id), database.store)),
+            [run.id for run in runs],
+            large=len(runs) > _MANY_RUNS,
         )
         for run, extra in zip(runs, extras, strict=True):
             run.extra = extra
@@ -78,8 +81,9 @@ def check_runs(database: Database, references: Sequence[str], what_if: WhatIf | 
     return list({(run.file, run.id): run for each in references for run in found[each]}.values())
 
 
-def _summary(run: Run, what_if: WhatIf | None, file: str | None = None) -> Checked:
-    summary = Checked(run.id, run.name, run.findings, what_if(run) if what_if else [], file)
+def _summary(run: Run, what_if: WhatIf | None, file: str | None = None, family: Sequence[Run] = ()) -> Checked:
+    extra = what_if(api.Run.of(run, file=family) if family else run) if what_if else []
+    summary = Checked(run.id, run.name, run.findings, extra, file)
     if file and (setup := next((step for step in run.steps if isinstance(step, Setup)), None)) and setup.tools:
         tools = Setup(index=setup.index, turn=setup.turn, tools=setup.tools)
         summary.opening = Run(id=run.id, name=run.name, steps=Steps([tools]))
@@ -118,7 +122,7 @@ def _check_share(database: Database, what_if: WhatIf | None, file: str, share: t
 
     source, problems = Source(Path(file)), list[str]()
     families = [
-        [_summary(database.checked(run), what_if, file) for run in family]
+        [_summary(database.checked(run), what_if, file, family) for run in family]
         for family in read_families(source, problems, share)
     ]
     if problems:

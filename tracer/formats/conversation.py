@@ -10,6 +10,7 @@ from tracer.formats import json_text
 from tracer.formats.dialogue import Dialogue, Family, run_id
 from tracer.formats.source import Source, parsed
 from tracer.model import Block, Call, Json, Message, Result, Run, Setup, Step, Tool, Turn, blocks_of, text_of
+from tracer.record import logprobs
 from tracer.record.secrets import Masker
 from tracer.wire import ANTHROPIC, CHAT, RESPONSES, Api, Params, Reply, WireMessage
 
@@ -70,7 +71,7 @@ def _conversations(documents: Iterable[Any]) -> Iterator[Any]:
 def _build(conversation: Any, identity: str, source: Source, masker: Masker) -> list[Run]:
     if not _is_conversation(conversation):
         raise ValueError("this is neither a list of messages nor an object with `messages`")
-    raws = masker.json(conversation["messages"])
+    raws = logprobs.masked(conversation["messages"], masker)
     params = masker.params({key: parsed(conversation[key]) for key in ("model", "tools") if conversation.get(key)})
     api = _api_of(raws, params.get("tools", []))
     given = masker.json(conversation.get("system") or conversation.get("instructions"))

@@ -57,7 +57,10 @@ def step_row(step: Step, packer: Packer) -> list[Any]:
         packed = packer.arguments(step.arguments)
         arguments = packed if isinstance(packed, str) and packed.startswith(MARK) else dump(packed)
     usage = vars(fields["usage"]).values() if "usage" in fields else _NO_USAGE
-    rest = (dump if isinstance(step, Decision) else packer.cell)(_rest(step, packer))
+    others = _rest(step, packer)
+    if (call := fields.get("call")) and storable(call) != call:  # the column cannot hold it, and pairing needs it exact
+        others["call"] = packer.pack(call)
+    rest = (dump if isinstance(step, Decision) else packer.cell)(others)
     row: list[Any] = [*map(fields.get, _OWN), *usage, label_of(step), step.summary(), arguments, rest]
     for column in _TEXT_COLUMNS:
         if (text := row[column]) is not None and not text.isascii():
