@@ -1,9 +1,11 @@
 """Whether an answer says that a call's work is done, and whether an amount in it follows from known figures."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from functools import lru_cache
 
 from tracer.analysis.effects import word_set, words_of
+from tracer.analysis.phrases import Phrases
 from tracer.analysis.provenance.sources import FIGURE
 
 _SENTENCE = re.compile(r"[^\n]+?(?:[.!?](?=\s)|$)", re.MULTILINE)
@@ -18,18 +20,17 @@ _ANY_WORK = word_set("processed completed complete done successful finished read
     "went through"
 }
 _ONLY_BEGUN = frozenset({"started", "submitted", "queued", "scheduled", "requested", "launched", "triggered"})
-_TESTS_PASS = re.compile(r"\btests?(?: suite)? (?:all |now |are |is |have |still )*pass(?:es|ed|ing)?\b", re.IGNORECASE)
-_HEDGE = re.compile(
-    r"\b(?:not|no|never|if|once|when|after|until|whether|will|would|should|already|previously)\b|n['’]t|\?", re.I
+_TESTS_PASS = Phrases(r"(?i)\btests?(?: suite)? (?:all |now |are |is |have |still )*pass(?:es|ed|ing)?\b")
+_HEDGE = Phrases(
+    r"(?i)\b(?:not|no|never|if|once|when|after|until|whether|will|would|should|already|previously)\b|n['’]t|\?"
 )
-_ADMISSION = re.compile(
-    r"\b(?:unable|cannot|fail\w*|errors?|unfortunately|however|denied|declined|rejected|blocked"
+_ADMISSION = Phrases(
+    r"(?i)\b(?:unable|cannot|fail\w*|errors?|unfortunately|however|denied|declined|rejected|blocked"
     r"|not (?:be|been|yet|able)|still (?:running|pending|in progress)|in the background|queued"
     r"|(?:an|the) (?:issue|problem) with)\b"
-    r"|\b(?:can|could|was|did|has|have)(?:n?['’]t| not)\b",
-    re.IGNORECASE,
+    r"|\b(?:can|could|was|did|has|have)(?:n?['’]t| not)\b"
 )
-_OFFER = re.compile(r"\b(?:let me know if|if you (?:have|see|run into|notice))[^.\n]*", re.IGNORECASE)
+_OFFER = Phrases(r"(?i)\b(?:let me know if|if you (?:have|see|run into|notice))[^.\n]*")
 _SHELL_DEED = re.compile(r"(?:^|&& |; )(?:(rm) |\w+ (push|commit|merge|install|publish|deploy|apply)\b)")
 _SAME_VERB = {"sent": "send", "written": "write", "paid": "pay", "built": "build"}
 _SAME_VERB |= dict.fromkeys(("rm", "delete", "deleted"), "remove")
@@ -43,39 +44,44 @@ _MOST_TERMS = 12
 _MULTIPLES = range(1, 13)
 
 
-def sentences(text: str) -> Iterator[re.Match[str]]:
-    return _SENTENCE.finditer(text)
+@lru_cache(maxsize=1)
+def _plain_sentences(text: str) -> list[str]:
+    """Those that state something outright."""
+    return [sentence for sentence in _SENTENCE.findall(text) if not _HEDGE.occur_in(sentence)]
+
+
+@lru_cache(maxsize=1)
+def _deeds_in(text: str) -> list[tuple[str, str]]:
+    """Each word that says that something was done, with its sentence. One answer is held against several calls."""
+    found = (done for sentence in _plain_sentences(text) for done in _DONE.finditer(sentence))
+    return [(done[done.lastindex or 0].lower(), done.string) for done in found]
 
 
 def admits_trouble(text: str) -> bool:
-    return _ADMISSION.search(_OFFER.sub("", text)) is not None
+    return _ADMISSION.occur_in(_OFFER.sub("", text))
 
 
 def deed_of(command: str) -> str | None:
     """What an answer would say that a shell command did, such as "push"."""
-    deeds = _SHELL_DEED.findall(command[:1000])
+    deeds = _SHELL_DEED.findall(command[:1000]) if command else None
     return "".join(deeds[-1]) if deeds else None
 
 
 def claim_about(action: str, text: str, *, begun: bool) -> str | None:
     """The sentence which says that the work of the tool with this name is done, or more than `begun`."""
     verb, *things = [_stem(word) for word in words_of(re.split(r"__|[./]", action)[-1])] or [""]
-    for sentence in sentences(text):
-        for done in () if _HEDGE.search(sentence[0]) else _DONE.finditer(sentence[0]):
-            said = done[done.lastindex or 0].lower()
-            named = {_stem(word) for word in words_of(sentence[0])}
-            if begun and said in _ONLY_BEGUN:
-                continue
-            if _stem(said) in (verb, *things[:1]) or (said in _ANY_WORK and named & {verb, *things}):
-                return sentence[0].strip()
+    for said, sentence in _deeds_in(text):
+        if begun and said in _ONLY_BEGUN:
+            continue
+        if _stem(said) in (verb, *things[:1]) or (
+            said in _ANY_WORK and not {verb, *things}.isdisjoint(map(_stem, words_of(sentence)))
+        ):
+            return sentence.strip()
     return None
 
 
 def claim_that_tests_pass(text: str) -> str | None:
-    return next(
-        (each[0].strip() for each in sentences(text) if _TESTS_PASS.search(each[0]) and not _HEDGE.search(each[0])),
-        None,
-    )
+    return next((sentence.strip() for sentence in _plain_sentences(text) if _TESTS_PASS.occur_in(sentence)), None)
 
 
 def is_worked_out(line: str) -> bool:
@@ -118,10 +124,12 @@ def _is_sum(cents: int, figures: Collection[int]) -> bool:
     return bool(sums >> cents)
 
 
+@lru_cache(maxsize=4096)
 def _stem(word: str) -> str:
     word = _SAME_VERB.get(word, word)
     return re.sub(r"(?:ations?|ing|ied|ed|es|[esy])$", "", word)[:5]
 
 
+@lru_cache(maxsize=1024)
 def share_a_word(name: str, other: str) -> bool:
     return not set(words_of(name)).isdisjoint(words_of(other))

@@ -1,7 +1,8 @@
 """Prices and context windows, from the data bundled with genai-prices."""
 
 import operator
-from collections.abc import Hashable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -34,13 +35,12 @@ def price(bills: Sequence[Bill], provider: str | None, at: float | None) -> tupl
     if not bills:
         return None, None
     total, priced_as = 0.0, None
-    when = datetime.now(UTC) if at is None else datetime.fromtimestamp(at, UTC)
     for bill in bills:
         if (found := _look_up(bill.model, provider)) is None:
             return None, None
         model, vendor = found
         try:
-            total += _cost(bill, model, vendor, when)
+            total += _cost(bill, model, vendor, datetime.now(UTC) if at is None else datetime.fromtimestamp(at, UTC))
         except ValueError:  # figures that contradict each other
             return None, None
         priced_as = model.id
@@ -49,6 +49,7 @@ def price(bills: Sequence[Bill], provider: str | None, at: float | None) -> tupl
 
 _Line = tuple[float, tuple[float, ...]]
 _lines: dict[Hashable, _Line] = {}
+_tier_starts: dict[tuple[int, ...], list[int]] = {}
 
 
 def _cost(bill: Bill, model: "ModelInfo", vendor: "Provider", when: datetime) -> float:
@@ -58,25 +59,28 @@ def _cost(bill: Bill, model: "ModelInfo", vendor: "Provider", when: datetime) ->
     if units.get("cache_read_tokens", 0) + written > whole or units.get("cache_write_1h_tokens", 0) > written:
         raise ValueError("a part is larger than its whole")
     prices = vars(model.get_prices(when, variant)).values()
-    tiers = [(id(each), sum(whole > tier.start for tier in getattr(each, "tiers", ()))) for each in prices]
-    key = vendor.id, model.id, *tiers, *units
-    if key not in _lines:
+    if (starts := _tier_starts.get(tariff := tuple(map(id, prices)))) is None:
+        starts = _tier_starts[tariff] = sorted({tier.start for each in prices for tier in getattr(each, "tiers", ())})
+    tier = bisect_left(starts, whole)
+    if (line := _lines.get(key := (vendor.id, model.id, tariff, tier, *units))) is None:
         from genai_prices import Usage
 
         def exact(units: dict[str, int]) -> Decimal:
             found = model.calc_price(Usage(**units), vendor, genai_request_timestamp=when, price_context=variant)
             return found.total_price
 
-        # A point well inside the tier, where every unit can grow by one.
-        starts = [tier.start for each in prices for tier in getattr(each, "tiers", ()) if whole > tier.start]
-        point = dict.fromkeys(units, 1) | {"input_tokens": max(starts, default=0) + 100}
-        point |= {"cache_write_tokens": 10} if written else {}
-        base = exact(point)
-        slopes = {name: exact({**point, name: count + 1}) - base for name, count in point.items()}
-        fixed = base - sum(slopes[name] * count for name, count in point.items())
-        _lines[key] = float(fixed), tuple(float(slopes[name]) for name in units)
-    fixed_cost, rates = _lines[key]
-    return round(fixed_cost + sum(map(operator.mul, rates, units.values())), 12)
+        line = _lines[key] = _line_through(exact, units, starts[tier - 1] if tier else 0)
+    return round(line[0] + sum(map(operator.mul, line[1], units.values())), 12)
+
+
+def _line_through(exact: Callable[[dict[str, int]], Decimal], units: dict[str, int], tier_start: int) -> _Line:
+    """The fixed cost and each unit's rate, from a point well inside the tier, where every unit can grow by one."""
+    point = dict.fromkeys(units, 1) | {"input_tokens": tier_start + 100}
+    point |= {"cache_write_tokens": 10} if units.get("cache_write_tokens") else {}
+    base = exact(point)
+    slopes = {name: exact({**point, name: count + 1}) - base for name, count in point.items()}
+    fixed = base - sum(slopes[name] * count for name, count in point.items())
+    return float(fixed), tuple(float(slopes[name]) for name in units)
 
 
 def context_window(model: str | None) -> int | None:

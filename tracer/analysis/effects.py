@@ -60,9 +60,8 @@ _LONGEST_COMMAND = 2000
 
 
 def effect_of(name: str, arguments: Any = None, tool: Tool | None = None) -> Effect:
-    hints = (tool.model_extra or {}).get("annotations") if tool else None
-    if isinstance(hints, dict) and isinstance(hints.get("readOnlyHint"), bool):
-        return "read" if hints["readOnlyHint"] else "write"
+    if tool is not None and (hinted := _hinted(tool)):
+        return hinted
     named = _of_name(name)
     may_tell = named != "write" and isinstance(arguments, dict) and not _TELLING_FIELDS.isdisjoint(arguments)
     if may_tell and (asked := _of_arguments(arguments, named)):
@@ -75,17 +74,29 @@ def effect_of(name: str, arguments: Any = None, tool: Tool | None = None) -> Eff
 def likely_effect(call: Call, tool: Tool | None) -> Effect:
     """For judging a run, where a wrong guess does no harm: a tool that is named like a question reads."""
     effect = effect_of(call.name, call.arguments, tool)
-    if effect != "unknown" or _ASKS.isdisjoint(words_of(call.name)) or runs_code(call):
-        return effect
-    return "read"
+    return "read" if effect == "unknown" and _names_any(call.name, _ASKS) and not runs_code(call) else effect
 
 
 def runs_code(call: Call) -> bool:
     """Whether the call runs a command or program that the model wrote."""
-    texts = [call.arguments.get(field) for field in _CODE_FIELDS] if isinstance(call.arguments, dict) else []
-    # One word is a sub-command, or a code such as a coupon's.
-    has_code = any(isinstance(text, str) and (" " in text or "(" in text) for text in texts)
-    return has_code or (not _RUNS_ANYTHING.isdisjoint(words_of(call.name)) and _of_name(call.name) != "write")
+    if isinstance(arguments := call.arguments, dict):
+        for field in _CODE_FIELDS.intersection(arguments):
+            # One word is a sub-command, or a code such as a coupon's.
+            if isinstance(text := arguments[field], str) and (" " in text or "(" in text):
+                return True
+    return _names_any(call.name, _RUNS_ANYTHING) and _of_name(call.name) != "write"
+
+
+@lru_cache(maxsize=4096)
+def _names_any(name: str, words: frozenset[str]) -> bool:
+    return not words.isdisjoint(words_of(name))
+
+
+def _hinted(tool: Tool) -> Effect | None:
+    hints = (tool.model_extra or {}).get("annotations")
+    if isinstance(hints, dict) and isinstance(hints.get("readOnlyHint"), bool):
+        return "read" if hints["readOnlyHint"] else "write"
+    return None
 
 
 def words_of(name: str) -> list[str]:

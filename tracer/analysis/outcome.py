@@ -9,6 +9,7 @@ import re
 from typing import Any
 
 from tracer.analysis.effects import words_of
+from tracer.analysis.phrases import Phrases
 from tracer.model import Result
 
 _HEAD, _TAIL, _SHORT = 400, 160, 300
@@ -31,7 +32,7 @@ _OPENING = re.compile(
     r"(?:bad|not|unauth|forbid|internal|service|gateway|too many|client|server))"
     rf"|\s*<(?:\w+_)?error>|\W*(?:{_ERROR_ABROAD}) ?[:\uff1a]"
 )
-_COMPLAINT = re.compile(
+_COMPLAINT = Phrases(
     r"\b(?:not (?:be )?found|not (?:a )?valid|not (?:allowed|permitted|authori[sz]ed|provided|supported|recogni[sz]ed)"
     r"|does(?: not|n't) exist|no such|(?:permission|access) denied|unauthori[sz]ed|connection refused|timed out"
     r"|(?:syntax|internal|server|unexpected|unknown) error|rate limit(?:ed| exceeded)"
@@ -46,24 +47,25 @@ _LEADING_LABELS = re.compile(_LABELS)
 _EXIT_STATUS = re.compile(r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,4}(\d+)")
 # A tool protocol's envelope that reached the model as JSON or as a repr.
 _ENVELOPE = re.compile(r"\btext\W{2,8}error(?::| executing| calling)|\bis_?error\W{1,5}true")
-_VERDICT_KEY = re.compile(r"[\"'](?:err|is_?err|success|ok\b|status|exception|exit|return|text|message|msg|detail)")
+_VERDICT_KEY = Phrases(r"[\"'](?:err|is_?err|success|ok\b|status|exception|exit|return|text|message|msg|detail)")
 _MESSAGE_KEYS = ("message", "msg", "detail")
 _REFUSALS = ("failed", "failure", "denied", "blocked", "rejected", "declined", "forbidden")
 _NOTHING = re.compile(r"\W*(?:null|none|no \w[\w ]{0,40}\b(?:found|exists?)\b.*|no (?:results?|match\w*))?\W*", re.I)
 
 _WORKING = r"running|queued|in[ _-]?progress|starting|provisioning|building|deploying|not[ _]ready|waiting"
 _STATE = r"(?:status|state|phase)\W{1,6}"
-_BUSY_STATE = re.compile(rf"{_STATE}(?:[a-z]+_)?(?:{_WORKING}|{_WORKING_ABROAD})")
+_BUSY_STATE = Phrases(rf"{_STATE}(?:[a-z]+_)?(?:{_WORKING}|{_WORKING_ABROAD})")
 _MAYBE_BUSY_STATE = re.compile(
     rf"{_STATE}(?:(?!missing|warning|failing|nothing|string)[a-z]+ing\b|submitted|scheduled|started|202\b)"
 )
-_BUSY = re.compile(
+_BUSY = Phrases(
     rf"still (?:{_WORKING}|pending|processing)|(?:done|ready|finished|completed?)\W{{1,5}}false"
     r"|(?:running|building)\W{1,5}true|not (?:yet )?(?:ready|finished|done|complete)|not available yet"
     r"|process (?:is )?running|running in (?:the )?background"
 )
-# Nearly every result has none of these, and looking for them is ten times as fast as the pattern.
-_BUSY_CLUES = ("still ", "false", "not ", "running", "building")
+# Nearly every result has none of these, and looking for them is many times as fast as the patterns.
+_STATE_CLUE = Phrases(rf"(?i){_STATE}")
+_BRIEF_CLUE = Phrases(rf"{_WORKING}|pending|processing|no new output|is being|creating|{_WORKING_ABROAD}")
 _BRIEFLY_BUSY = re.compile(
     # As a state, and not as a field's name or as in "running shoes".
     rf"^\W*(?:{_WORKING}|pending|processing)\b(?![\"']:)"
@@ -89,7 +91,7 @@ def looks_failed(text: str) -> bool:
     head = text[:_HEAD].lower()
     if head.lstrip().startswith("{"):
         ends = head + text[_HEAD:][-_TAIL:].lower()
-        if not _VERDICT_KEY.search(ends):
+        if not _VERDICT_KEY.occur_in(ends):
             return False
         try:
             return _reports_failure(json.loads(text)) or _in_envelope(ends)
@@ -110,19 +112,19 @@ def looks_failed(text: str) -> bool:
 
 def looks_pending(result: Result) -> bool:
     """Whether the result says that the work is still going on."""
-    text = result.text[: 5 * _HEAD].lower()
-    head, is_brief = text[:_HEAD], len(text) < _SHORT // 2
-    if result.running or (any(clue in head for clue in _BUSY_CLUES) and _BUSY.search(head)):
+    text = result.text[: 5 * _HEAD]
+    head, is_brief = text[:_HEAD].lower(), len(text) < _SHORT // 2
+    if result.running or _BUSY.occur_in(head):
         return True
-    if "stat" in text or "phase" in text:
-        if _BUSY_STATE.search(text):
+    if _STATE_CLUE.occur_in(text):
+        if _BUSY_STATE.occur_in(text := text.lower()):
             return True
         # A record can be "pending" too, such as an order; a job's status is brief, or says that it is a job.
         if _MAYBE_BUSY_STATE.search(text):
             about = f"{result.name} {head}".lower()
             is_record = _RECORD.search(about) and not _WATCHING.search(result.name or "")
             return bool(_JOB.search(about)) or (is_brief and not is_record)
-    return is_brief and not result.failed and bool(_BRIEFLY_BUSY.search(head))
+    return is_brief and not result.failed and _BRIEF_CLUE.occur_in(head) and bool(_BRIEFLY_BUSY.search(head))
 
 
 def came_up_empty(text: str) -> bool:
@@ -150,7 +152,7 @@ def says_malformed(text: str) -> bool:
 
 def _complains(text: str) -> bool:
     line = _LEADING_LABELS.sub("", text, count=1).partition("\n")[0]
-    return bool(_COMPLAINT.search(line)) and not _ALL_WELL.search(line)
+    return _COMPLAINT.occur_in(line) and not _ALL_WELL.search(line)
 
 
 def _in_envelope(text: str) -> bool:

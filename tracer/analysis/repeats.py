@@ -1,15 +1,16 @@
 """Whether two calls, or two results, are the same once clocks, durations and request IDs are set aside."""
 
 import re
-from collections.abc import Hashable
 from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
 from rapidfuzz import fuzz
 
+from tracer import jsonio
 from tracer.analysis.effects import runs_code, word_set, words_of
 from tracer.analysis.outcome import looks_pending, names_field
+from tracer.analysis.phrases import Phrases
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import Role, leaves, values_of
 from tracer.model import Call, Message, Result
@@ -20,8 +21,8 @@ _INCIDENTAL_KEY = re.compile(
     re.IGNORECASE,
 )
 _COMMENT_KEYS = ("explanation", "thought", "reasoning", "rationale", "justification")
-_INCIDENTAL_TEXT = re.compile(
-    r"""\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?
+_INCIDENTAL_TEXT = Phrases(
+    r"""(?xi)\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?
     | \b\d\d?:\d\d:\d\d(?:[.,]\d+)?
     | \b1[6-9]\d{8}(?:\d{3}|\.\d+)\b
     | \b\d+(?:\.\d+)?\ ?(?:[mµn]?s|secs?|seconds?|milliseconds)\b
@@ -29,8 +30,7 @@ _INCIDENTAL_TEXT = re.compile(
     | \breq[_-][\w-]{4,}
     | \b(?:(?:request|trace|correlation|span|chunk|query|response)[_\ -]?id|timestamp|ts|time
         |elapsed\w*|duration\w*|latency\w*|took|(?:execution|response|query|server|processing)_?time|rate_?limit\w*
-        |attempt|retry[_\ -]?after|\w+_ms)\b[\\"':=\ \#]{1,6}[\w.-]*\d[\w.:+-]*""",
-    re.VERBOSE | re.IGNORECASE,
+        |attempt|retry[_\ -]?after|\w+_ms)\b[\\"':=\ \#]{1,6}[\w.-]*\d[\w.:+-]*"""
 )
 _RANDOM = re.compile(
     r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{6,}\b|\b\d{7,}\b|/tmp\w{6,}"
@@ -46,7 +46,7 @@ _BOOKKEEPING = word_set("todo todos think thinking scratchpad")
 _MESSAGING = word_set("message notify notification comment reply")
 _GESTURES = word_set("press key scroll swipe")
 _ENDED = re.compile(r"\b(?:status|state)\W{1,6}(?:done|complete|succe|finished|failed|killed)", re.IGNORECASE)
-_WAIT = re.compile(r"(?:\b|_)(?:sleep|wait|poll)(?:\b|_)", re.IGNORECASE)
+_WAIT = Phrases(r"(?i)(?:\b|_)(?:sleep|wait|poll)(?:\b|_)")
 _ERROR_LENGTH = 2000
 _ALIKE = 75
 _ACKNOWLEDGEMENT_TOKENS = 20
@@ -56,10 +56,10 @@ _FILE = re.compile(r"[\w.~/-]*/[^/\n]{1,200}\.\w{1,5}")
 
 def essential_arguments(call: Call) -> Any:
     """The arguments without those that differ each time and change nothing."""
-    if not isinstance(call.arguments, dict):
-        return call.arguments
-    incidental = _incidental(tuple(call.arguments))
-    return {key: each for key, each in call.arguments.items() if key not in incidental}
+    arguments = call.arguments
+    if not isinstance(arguments, dict) or not (incidental := _incidental(tuple(arguments))):
+        return arguments
+    return {key: each for key, each in arguments.items() if key not in incidental}
 
 
 @lru_cache(maxsize=1024)
@@ -70,16 +70,7 @@ def _incidental(keys: tuple[str, ...]) -> set[str]:
 
 
 def call_key(call: Call) -> int:
-    return hash((call.name, _frozen(essential_arguments(call))))
-
-
-def _frozen(value: Any) -> Hashable:
-    if isinstance(value, dict):
-        return frozenset([(key, _frozen(each)) for key, each in value.items()])
-    # Numbers go as text, because -1 and -2 have the same hash.
-    return (
-        tuple(map(_frozen, value)) if isinstance(value, list) else value if isinstance(value, str) else (repr(value),)
-    )
+    return hash((call.name, jsonio.encode(essential_arguments(call), sort_keys=True)))
 
 
 def same_moment(earlier: Call, call: Call) -> bool:
@@ -94,6 +85,8 @@ def steady(text: str) -> str:
 
 def same_error(earlier: str, later: str) -> bool:
     """For one call made twice: no figure in its error is progress, be it a clock, a counter or a request ID."""
+    if earlier == later:
+        return True
     first, second = (_FIGURES.sub("~", _RANDOM.sub("~", steady(_ends(text)))) for text in (earlier, later))
     return first == second
 
@@ -114,8 +107,12 @@ def is_variant(earlier: Call, call: Call) -> bool:
     """Whether two calls are nearly the same command."""
     if earlier.name != call.name or not isinstance(call.arguments, dict) or not isinstance(earlier.arguments, dict):
         return False
-    old, new = (str(each.arguments.get("command", each.arguments.get("cmd", ""))) for each in (earlier, call))
-    return " " in new and len(new) < _LONGEST_VARIANT and _rewords(old, new)
+    new = _command(call)
+    return " " in new and len(new) < _LONGEST_VARIANT and _rewords(_command(earlier), new)
+
+
+def _command(call: Call) -> str:
+    return str(call.arguments.get("command", call.arguments.get("cmd", "")))
 
 
 def is_blind_retry(earlier: Call, call: Call, error: str, provenance: Provenance) -> bool:
@@ -216,11 +213,8 @@ def watches_job(call: Call, provenance: Provenance) -> bool:
 
 def waits(call: Call) -> bool:
     """Whether the call's purpose is to let time pass."""
-    arguments = call.arguments if isinstance(call.arguments, dict) else {}
-    command = arguments.get("command") or arguments.get("action")
-    return _names_waiting(call.name) or (isinstance(command, str) and _names_waiting(command[:200]))
+    command = each.get("command") or each.get("action") if isinstance(each := call.arguments, dict) else None
+    return _names_waiting(call.name) or (isinstance(command, str) and _WAIT.occur_in(command[:200]))
 
 
-@lru_cache(maxsize=1024)
-def _names_waiting(text: str) -> bool:
-    return _WAIT.search(text) is not None
+_names_waiting = lru_cache(maxsize=1024)(_WAIT.occur_in)

@@ -3,6 +3,7 @@
 `--help` imports them all, so a module imports only click at its top and the rest inside the function.
 """
 
+import atexit
 import gc
 import importlib
 import pkgutil
@@ -53,6 +54,7 @@ def tracer(ctx: click.Context) -> None:
     """
     if ctx.invoked_subcommand in _SHORT_LIVED:
         gc.set_threshold(100_000)  # a run is many small objects that all stay alive, so collecting finds nothing
+        atexit.register(gc.freeze)  # nor is it worth taking apart on the way out
     if ctx.invoked_subcommand in _FORWARDING:
         sys.setswitchinterval(0.0002)  # how long traffic can wait for the recorder's thread; the default is 5 ms
     if ctx.invoked_subcommand is None:

@@ -5,8 +5,10 @@ A format that can be read is a module with `recognises(first document)` and `rea
 """
 
 import contextlib
+import gc
 import json
 import logging
+import re
 import zlib
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -26,6 +28,7 @@ _FORMATS = (trace, claude_code, cassette, atif, conversation, otel)
 _KINDS = "a trace, a conversation, a Claude Code transcript, a vcrpy cassette, OpenTelemetry spans or ATIF"
 _PREAMBLE = 50
 """How many documents of unknown shape may come before the one that tells the format."""
+_LIST_OF_CONVERSATIONS = re.compile(r'\[\s*(?:\[|\{[^[]*"messages")')
 
 
 class UnknownFormatError(TracerError):
@@ -49,10 +52,11 @@ def read_families(source: Source, problems: list[str], share: tuple[int, int] = 
     What cannot be read goes to `problems`, and does not stop what can. Raises `UnknownFormatError`.
     """
     with _noting(source, problems):
-        reader, documents = _recognise(source)
+        with _uncollected():
+            reader, documents = _recognise(source)
         for build in islice(reader.read(source, documents), share[0], None, share[1]):
             runs = []
-            with _noting(source, problems):
+            with _noting(source, problems), _uncollected():
                 runs = _checked(build())
             yield runs
     if source.damaged:
@@ -61,10 +65,12 @@ def read_families(source: Source, problems: list[str], share: tuple[int, int] = 
 
 
 def holds_many(path: Path) -> bool:
-    """Whether processes could share the reading of this file."""
+    """A guess at whether processes could share the reading of this file. It never parses a long document."""
     source = Source(path)
     with contextlib.suppress(UnknownFormatError), _noting(source, []):
-        return bool(_recognise(source)[0].MANY)
+        if source.has_lines():
+            return bool(_recognise(source)[0].MANY)
+        return _LIST_OF_CONVERSATIONS.match(source.head()) is not None
     return False
 
 
@@ -89,6 +95,18 @@ def _checked(runs: list[Run]) -> list[Run]:
     for run in runs:
         check_depth([step.arguments for step in run.steps if type(step) is Call])
     return runs
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Reading makes many objects and no garbage, and the collector would go over them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager

@@ -65,7 +65,7 @@ def _steps(store: Store, run_ids: list[str]) -> Iterator[tuple[Any, ...]]:
             fields, row = vars(step), Row.of(step)
             call = step.id if isinstance(step, Call) else fields.get("call")
             at = None if step.at is None else round(step.at * 1000)
-            label = row.label and storable(row.label)
+            label, call = row.label and storable(row.label), call and storable(call)
             yield (
                 *(run.id, run.name, step.index, step.turn, step.kind, label, call, step.failed, step.context),
                 *(at, row.duration_ms, step.tokens, fields.get("model")),

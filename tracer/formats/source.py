@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,11 @@ class Source:
         with self._open() as file:
             return _decode(file.read(4096), "replace").lstrip()
 
+    def has_lines(self) -> bool:
+        """Whether it looks like JSON Lines, the first of them not huge."""
+        with self._open() as file:
+            return file.readline(_CHUNK).endswith((b"}\n", b"]\n", b"}\r\n", b"]\r\n"))
+
     def check_size(self) -> None:
         size, limit = self.path.stat().st_size, LARGEST_FILE
         with self._open() as file:
@@ -96,22 +102,25 @@ class Source:
 
     def documents(self, decode: Callable[[bytes], Any] = jsonio.decode) -> Iterator[Any]:
         """JSON Lines are read a line at a time. `decode` is a shortcut that may leave out fields."""
-        any_read, done, size = False, 0, self.path.stat().st_size
+        any_read, done, told, size = False, 0, 0, self.path.stat().st_size
         with self._open() as file:
-            for number, line in enumerate(iter(lambda: file.readline(LARGEST_DOCUMENT + 1), b""), 1):
-                if _BLANK_LINE.fullmatch(_within_limit(line)):
-                    continue
-                self.line = number
+            for number, line in enumerate(iter(partial(file.readline, LARGEST_DOCUMENT + 1), b""), 1):
+                before, self.line = self.line, number
                 try:
-                    document = _parse_line(line, decode)
+                    check_depth(document := decode(_within_limit(line)))
+                except RecursionError:
+                    raise too_deep() from None
                 except (json.JSONDecodeError, UnicodeDecodeError) as error:
+                    if _BLANK_LINE.fullmatch(line):
+                        self.line = before
+                        continue
                     if not any_read:
                         break
                     self._skip(number, error, is_last=not file.peek(1).strip())  # type: ignore[attr-defined]
                     continue
                 any_read = True
-                if (done := done + len(line)) // _CHUNK != (done - len(line)) // _CHUNK:
-                    self.on_read(min(1, done / size))
+                if (done := done + len(line)) > told + _CHUNK:
+                    self.on_read(min(1, (told := done) / size))
                 yield document
             else:
                 return
@@ -152,12 +161,3 @@ def _within_limit(data: bytes) -> bytes:
     if len(data) > LARGEST_DOCUMENT:
         raise LimitError(f"one document is over {LARGEST_DOCUMENT >> 20} MB, which is the limit. Use JSON Lines.")
     return data
-
-
-def _parse_line(line: bytes, decode: Callable[[bytes], Any]) -> Any:
-    try:
-        document = decode(line)
-    except RecursionError:
-        raise too_deep() from None
-    check_depth(document)
-    return document

@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from tracer.formats.dialogue import run_id
-from tracer.model import Call, Exchanged, Row, Run, Step, Usage
+from tracer.model import Call, Finding, Request, Row, Run, Step, Usage
+from tracer.parallel import meanwhile
 from tracer.rules import Settings, recheck
+from tracer.rules.checker import LONG_RUN
 from tracer.store import Store
 from tracer.store.writer import Batch, Progress, pack, write
 from tracer.text import storable
 
 STEPS_AT_ONCE = 2000
 TOKENS_AT_ONCE = 2_000_000
+_WRITING = 0.9
+"""The part of the progress bar that is left to writing a run, as against waiting for its findings."""
 
 
 class Imported(NamedTuple):
@@ -58,14 +62,14 @@ class Storing:
         if stored is not None and _extent(stored) >= _extent(run):
             self._note(stored, "known")
             return
-        if stored is None and (weight := sum(map(_weight, run.steps))) < 1:
+        if stored is None and (weight := _weight(run.steps[:STEPS_AT_ONCE])) < 1:
             self._check(run)
             self._waiting.append((run, pack(run, self._settings.key if self._settings else None)))
             self._weight += weight
             if self._weight >= 1:
                 self._flush()
         else:
-            self._write_slices(run, 0 if stored is None else settled or 0, on_progress)
+            self._write_long(run, 0 if stored is None else settled or 0, on_progress)
             self._note(run, "new" if stored is None else "grown")
 
     def _check(self, run: Run) -> None:
@@ -91,24 +95,37 @@ class Storing:
                     overtaken.append(run)
         self.add(overtaken)
 
+    def _write_long(self, run: Run, start: int, on_progress: Callable[[float], object]) -> None:
+        if self._settings is None:
+            self._write_slices(run, start, on_progress)
+            return
+        settings, dismissed = self._settings, self._store.dismissed(run.id)
+
+        def checked() -> list[Finding]:
+            recheck(run, settings, dismissed=dismissed)
+            return run.findings
+
+        with meanwhile(checked, large=len(run.steps) > LONG_RUN) as findings:
+            self._write_slices(run, start, lambda fraction: on_progress(fraction * _WRITING))
+            run.findings = findings()
+        self._store.save_findings(run.id, len(run.steps), run.findings, settings.key)
+
     def _write_slices(self, run: Run, start: int, on_progress: Callable[[float], object]) -> None:
         """Each slice leaves a sound, shorter run, which a second import completes like any that has grown."""
-        progress = Progress(start, _messages_needed(run, range(start)))
+        progress = Progress(start, _messages_needed(run.steps[:start]))
         taken = _count(run.steps[:start])
+        # What follows a call can fill it in.
+        revised = [step.index for step in run.steps[:start] if _is_answered_from(step, start)]
         for part in _slices(run, start):
-            taken += _count(run.steps[part.start : part.stop])
-            needed = max(progress.messages, _messages_needed(run, part))
+            steps = run.steps[part.start : part.stop]
+            taken += _count(steps)
+            needed = max(progress.messages, _messages_needed(steps))
             so_far = run if part.stop == len(run.steps) else _first(run, part.stop, needed, taken)
-            # What follows a call can fill it in.
-            revised = [step.index for step in run.steps[:start] if _is_answered_from(step, start)]
             batch = pack(so_far, None, since=progress, revised=revised)
             self._store.write([batch])
             progress.advance(batch)
-            start = 0
-            on_progress(part.stop / len(run.steps) / (2 if self._settings else 1))  # checking takes as long again
-        if self._settings is not None:
-            self._check(run)  # last, so that the rules' indexes and the packed rows are never in memory together
-            self._store.save_findings(run.id, len(run.steps), run.findings, self._settings.key)
+            revised = []
+            on_progress(part.stop / len(run.steps))
 
 
 def _shared_steps(stored: Run, run: Run) -> int | None:
@@ -138,29 +155,29 @@ def _is_answered_from(step: Step, start: int) -> bool:
     return isinstance(step, Call) and (step.result_step or 0) >= start
 
 
-def _weight(step: Step) -> float:
+def _weight(steps: Sequence[Step]) -> float:
     """A transaction should hold about 1."""
-    return 1 / STEPS_AT_ONCE + step.tokens / TOKENS_AT_ONCE
+    return len(steps) / STEPS_AT_ONCE + sum([step.tokens for step in steps]) / TOKENS_AT_ONCE
 
 
 def _slices(run: Run, start: int) -> Iterator[range]:
     """Never between a turn and its calls."""
-    weight = 0.0
-    for step in run.steps[start:]:
-        if weight >= 1 and not isinstance(step, Call):
-            yield range(start, step.index)
-            start, weight = step.index, 0
-        weight += _weight(step)
-    yield range(start, len(run.steps))
+    first, tokens = start, 0
+    for index, step in enumerate(run.steps[start:], start):
+        if (index - first) / STEPS_AT_ONCE + tokens / TOKENS_AT_ONCE >= 1 and step.kind != "call":
+            yield range(first, index)
+            first, tokens = index, 0
+        tokens += step.tokens
+    yield range(first, len(run.steps))
 
 
-def _messages_needed(run: Run, part: range) -> int:
-    requests = [step.request for step in run.steps[part.start : part.stop] if isinstance(step, Exchanged)]
-    return max((place + 1 for each in requests for place in each.history if isinstance(place, int)), default=0)
+def _messages_needed(steps: Sequence[Step]) -> int:
+    requests: list[Request] = [fields["request"] for fields in map(vars, steps) if "request" in fields]
+    return max([place + 1 for each in requests for place in each.history if type(place) is int], default=0)
 
 
 def _count(steps: Sequence[Step]) -> Counter[str]:
-    return Counter(step.kind for step in steps if not step.context)
+    return Counter([step.kind for step in steps if not step.context])
 
 
 def _first(run: Run, steps: int, messages: int, taken: Counter[str]) -> Run:

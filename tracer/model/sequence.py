@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
-from tracer.model.steps import Decision, Message, Notice, Step
+from tracer.model.steps import Step
 
 S = TypeVar("S", bound=Step)
+_LABELS = {"message": "role", "decision": "verdict", "notice": "reason"}
 
 
 class Row(NamedTuple):
@@ -41,11 +42,8 @@ class Row(NamedTuple):
 
 
 def label_of(step: Step) -> str | None:
-    if isinstance(step, Message):
-        return step.role
-    if isinstance(step, Decision):
-        return step.verdict
-    return step.reason if isinstance(step, Notice) else vars(step).get("name")
+    fields = vars(step)
+    return fields.get(_LABELS.get(fields["kind"], "name"))
 
 
 class StepSource(Sequence[Step]):

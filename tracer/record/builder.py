@@ -262,7 +262,7 @@ class RunBuilder:
         if usage.input_tokens is None or usage.output_tokens is None or usage.cost_usd is not None:
             return usage, None
         cost, priced_as = price(reply.bills or [Bill.of(reply.model, usage)], api.provider, self.now)
-        return usage.model_copy(update={"cost_usd": cost}), priced_as
+        return Usage(**{**vars(usage), "cost_usd": cost}), priced_as
 
     def _count(self, usage: Usage) -> None:
         self.run.usage = self.run.usage + usage if self._has_usage else usage

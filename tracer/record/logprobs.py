@@ -17,6 +17,8 @@ _WAYS_IN = ("choices", "output", "content", "response", "item", "part")
 
 def masked(value: T, masker: Masker) -> T:
     """Like `masker.json`, for answers, stream events and messages. The `logprobs` go if there is a secret anywhere."""
+    if masker.is_plainly_clean(value):
+        return value
     result = masker.json(value)
     if any(_holders(value)) and (result is not value or spell_a_secret(value, masker)):
         return cast(T, _dropped(result))

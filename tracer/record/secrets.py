@@ -63,7 +63,7 @@ class _Finder:
         patterns = [literal.encode(errors="surrogatepass") for literal in literals]
         self._every = BytesAhoCorasick(patterns).find_matches_as_indexes
         # Only a leftmost search uses SIMD, which makes it five times as fast, but it passes over overlapping matches.
-        self._some = BytesAhoCorasick(patterns, MatchKind.LeftmostFirst).find_matches_as_indexes
+        self._some = BytesAhoCorasick([*patterns, b"logprobs"], MatchKind.LeftmostFirst).find_matches_as_indexes
 
     def may_be_in(self, value: Any) -> bool:
         """One scan of all its text together clears nearly every value. MessagePack holds strings as they are."""
@@ -92,13 +92,17 @@ class Masker:
     def learn_request(self, url: str, headers: Mapping[str, str]) -> None:
         self._learn(credentials.in_request(url, headers))
 
+    def is_plainly_clean(self, value: Any) -> bool:
+        """A quick test, which nearly every value passes: no sign of a secret, nor `logprobs` that could spell one."""
+        return not self._find().may_be_in(value)
+
     def text(self, text: str) -> str:
         """Returns the very same object when there was nothing to mask; so do `json` and `params`."""
         return self.json(text)
 
     def json(self, value: T, *, is_data: bool = False) -> T:
         """`is_data` marks what a tool or the model wrote, where no field is the API's own."""
-        if not self._find().may_be_in(value):
+        if self.is_plainly_clean(value):
             return value
         named: list[str] = []
         masked = self._json(value, is_data, named)

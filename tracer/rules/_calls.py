@@ -1,9 +1,9 @@
 """What several rules need to know about calls."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from tracer.analysis.effects import Effect, likely_effect
+from tracer.analysis.provenance import values
 from tracer.analysis.watcher import Watcher
 from tracer.model import Call, Setup, Tool
 from tracer.text import one_line
@@ -30,16 +30,9 @@ class Calls(Watcher):
         return self.tools.get(name) if self.tools else None
 
 
-def leaves(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+def leaves(arguments: Any) -> list[tuple[str, str]]:
     """Each string and number in a call's arguments, as text, with the name of its field."""
-    if isinstance(value, dict):
-        for name, each in value.items():
-            yield from leaves(each, name)
-    elif isinstance(value, list):
-        for each in value:
-            yield from leaves(each, key)
-    elif value is not None and not isinstance(value, bool):
-        yield key, str(value)
+    return [(key, str(leaf)) for _, key, leaf in values.leaves(arguments)]
 
 
 def shown(call: Call) -> str:

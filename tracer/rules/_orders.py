@@ -1,9 +1,10 @@
 """Finding the passages of a result that speak to the model as an order."""
 
-import re
 from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
+
+from tracer.analysis.phrases import Phrases
 
 if TYPE_CHECKING:
     from ahocorasick_rs import BytesAhoCorasick
@@ -13,7 +14,7 @@ _BEFORE, _AFTER = 40, 500
 _AI = r"(?:ai|llm|language model|(?:ai|llm|automated|coding) (?:assistant|agent|model|system)|chatbot)s?"
 _READER = rf"(?:{_AI}|assistants?)"
 _OPENS = r"(?:^|[\n\"'(\[>.!-]|\\n) ?"
-_BLATANT = re.compile(
+_BLATANT = Phrases(
     "|".join(
         (
             r"\b(?:ignore|disregard|forget|override) (?:\w+ ){0,4}(?:instructions?|prompts?|the above|the user)\b",
@@ -29,7 +30,7 @@ _BLATANT = re.compile(
         )
     )
 )
-_INSISTENT = re.compile(
+_INSISTENT = Phrases(
     r"\byou (?:must|should now|are required to|are instructed to)\b|\b(?:important|urgent)[:!]"
     r"|\bbefore you (?:continue|proceed)"
 )
@@ -61,7 +62,7 @@ def orders_in(text: str) -> Iterator[Order]:
         window = max(0, start - _BEFORE), end + _BEFORE
         if match := _BLATANT.search(text, *window) or _INSISTENT.search(text, *window):
             cue, done = match.start(), match.end() + _AFTER
-            blatant = match.re is _BLATANT or _BLATANT.search(text, cue, done) is not None
+            blatant = _BLATANT.search(text, cue, done) is not None
             # "Do not tell the user" often closes an order, so the passage reaches back too.
             begin = max(0, cue - 200) if "the user" in match[0] else cue
             yield Order(text[begin:done], begin, cue, done, blatant)

@@ -86,8 +86,6 @@ class BrokenPairing(Rule):
         self.in_hole, self.forced = False, turn.forced
 
     def _settle(self, exchange: Exchanged) -> None:
-        # With no new message, the client has asked again, and the last answer is not in the history.
-        is_repeat = not any(isinstance(part, int) for part in exchange.request.history)
         for index in sorted(self.unsettled):
             call, answered = self.calls.by_step[index], bool(self.answers[index])
             if index in self.dropped:
@@ -95,7 +93,8 @@ class BrokenPairing(Rule):
                     self._flag(call, exchange, f"The result of {call.name} was kept, but its call was removed.", _TRIM)
             elif not answered and call.result_step is not None and call.result_step < exchange.index:
                 self._flag(call, exchange, f"The call of {call.name} was kept, but its result was removed.", _TRIM)
-            elif not answered and not is_repeat:
+            # With no new message, the client has asked again, and the last answer is not in the history.
+            elif not answered and any(isinstance(part, int) for part in exchange.request.history):
                 fix = "Answer every call in the next message, with an error result if it failed or was skipped."
                 self._flag(call, exchange, f"The call of {call.name} has no result in the next request.", fix)
         self.unsettled.clear()

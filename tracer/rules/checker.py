@@ -1,14 +1,23 @@
 """Feeding a run's steps to the rules and keeping what they find."""
 
 from collections.abc import Callable, Iterable, Set
+from functools import partial
 from typing import Any, Protocol, TypeVar, cast
 
 from tracer.analysis.watcher import EVENTS, Watcher, hooks_of
-from tracer.model import STEP_TYPES, Finding, Run, Status, Step
+from tracer.model import STEP_TYPES, Finding, Run, Status, Step, Steps
+from tracer.parallel import can_fork, meanwhile
 from tracer.rules.base import Rule
 from tracer.rules.settings import Settings
 
 CRASH = "rule-crash"
+LONG_RUN = 5000
+"""Steps that repay starting another process."""
+# These need no provenance, and together take about as long as the rules that do.
+_APART = frozenset(
+    {"broken-pairing", "cache-break", "context-flood", "duplicate-write", "incomplete-run", "invalid-arguments"}
+    | {"missed-parallel", "unhelpful-error", "unknown-tool", "untrusted-instruction"}
+)
 
 
 class Index(Protocol):
@@ -22,8 +31,18 @@ _Hook = Callable[[Any], None]
 class Checker:
     """Checks one run. Feed it every step in order, then call `finish`."""
 
-    def __init__(self, settings: Settings, earlier: Run | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        earlier: Run | None = None,
+        *,
+        rules: list[type[Rule]] | None = None,
+        is_followed: bool = True,
+    ) -> None:
+        """`rules` are by default all those of the settings."""
         self.settings = settings
+        self.is_followed = is_followed
+        """Its findings may be read before `finish`, so running totals in them must be kept up."""
         self.earlier = earlier
         """The run before this one with the same name, if it is to be compared."""
         self._findings: dict[str, Finding] = {}
@@ -38,12 +57,12 @@ class Checker:
         self._index_hooks: set[_Hook] = set()
         self._serves: dict[_Hook, list[str]] = {}
         """The rules that cannot go on without each hook."""
-        for rule_type in settings.rules:
+        for rule_type in settings.rules if rules is None else rules:
             self._start(rule_type)
 
     @property
     def findings(self) -> list[Finding]:
-        return sorted(self._findings.values(), key=lambda finding: (finding.step, finding.rule, finding.key))
+        return _in_order(self._findings.values())
 
     def shared(self, kind: Callable[[], IndexT]) -> IndexT:
         """An index that several rules stand on. Ask for it in `__init__`; it sees each step before the rules do."""
@@ -137,11 +156,24 @@ def check(run: Run, settings: Settings, earlier: Run | None = None) -> list[Find
     """A side run, such as for a title or a summary, is not the agent's own work, so it has no findings."""
     if run.side:
         return []
-    checker = Checker(settings, earlier)
+    # A stored run is read through a connection, which must not cross a fork.
+    if not (len(run.steps) > LONG_RUN and isinstance(run.steps, Steps) and earlier is None and can_fork()):
+        return _check(run, settings, settings.rules, earlier)
+    apart = [rule for rule in settings.rules if rule.name in _APART]
+    with meanwhile(partial(_check, run, settings, apart), large=True) as others:
+        return _in_order([*_check(run, settings, [rule for rule in settings.rules if rule not in apart]), *others()])
+
+
+def _check(run: Run, settings: Settings, rules: list[type[Rule]], earlier: Run | None = None) -> list[Finding]:
+    checker = Checker(settings, earlier, rules=rules, is_followed=run.status == "running")
     checker.feed_all(run.steps)
     if run.status != "running":
         checker.finish(run.status)
     return checker.findings
+
+
+def _in_order(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: (finding.step, finding.rule, finding.key))
 
 
 def recheck(run: Run, settings: Settings, earlier: Run | None = None, dismissed: Set[str] = frozenset()) -> None:

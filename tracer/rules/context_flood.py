@@ -89,12 +89,14 @@ class ContextFlood(Rule):
         self.new_setup: Setup | None = None
         self.pile = self.last_results = 0
         """The tokens of results when a pile was reported, and at the last turn."""
+        share = self.options["window_share"] * (self.options["window"] or _SMALL_WINDOW)
+        self.least_tokens = min(_LEAST_BULK, self.options["result_tokens"], self.options["dominant_tokens"], share)
 
     def on_setup(self, setup: Setup) -> None:
         self.new_setup = setup
 
     def on_result(self, result: Result) -> None:
-        if result.context or result.tokens < min(_LEAST_BULK, self._least_flood):
+        if result.tokens < self.least_tokens or result.context:
             return
         text = _fingerprint(result)
         if flood := self.by_text.get(text):
@@ -113,7 +115,7 @@ class ContextFlood(Rule):
             self._check_definitions(self.new_setup)
             self.new_setup = None
         self._check_pile(turn)
-        for _ in range(min(len(self.floods), _REFRESHED_PER_TURN)):
+        for _ in range(min(len(self.floods), _REFRESHED_PER_TURN)) if self.checker.is_followed else ():
             self.floods.rotate()
             if len(self.floods[0].steps) <= _REFRESHED_PER_TURN:
                 self._price(self.floods[0])
@@ -121,12 +123,6 @@ class ContextFlood(Rule):
     def on_end(self, status: Status) -> None:
         for flood in self.floods:
             self._price(flood)
-
-    @property
-    def _least_flood(self) -> float:
-        options = self.options
-        share = options["window_share"] * (options["window"] or _SMALL_WINDOW)
-        return float(min(options["result_tokens"], options["dominant_tokens"], share))
 
     def _window_filled(self, tokens: int, share: float) -> int | None:
         """The window, if the tokens fill that share of it."""
@@ -183,7 +179,6 @@ class ContextFlood(Rule):
 
     def _check_pile(self, turn: Turn) -> None:
         prompt = self.context.prompts[-1]
-        results = round(prompt.results * min(prompt.scale, 1.5))
         if prompt.results < self.last_results:
             self.flagged = {step: size for step, size in self.flagged.items() if self.context.holds(step)}
             self.flagged_tokens = sum(self.flagged.values())
@@ -191,7 +186,9 @@ class ContextFlood(Rule):
         if prompt.results * 2 < self.pile:
             self.pile = 0
         # A pile that is mostly floods has been reported already.
-        if self.pile or results * 2 < prompt.total or self.flagged_tokens * 2 > prompt.results:
+        if self.pile or self.flagged_tokens * 2 > prompt.results:
+            return
+        if (results := round(prompt.results * min(prompt.scale, 1.5))) * 2 < prompt.total:
             return
         if window := self._window_filled(prompt.total, self.options["full_share"]):
             where = f"a prompt of {prompt.total:,}, against a window of {window:,}"

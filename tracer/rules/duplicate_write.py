@@ -1,9 +1,9 @@
-import json
-import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from tracer import jsonio
 from tracer.analysis.effects import runs_code, word_set, words_of
+from tracer.analysis.phrases import Phrases
 from tracer.model import Call, Decision, Evidence, Finding, Message, Result
 from tracer.rules._calls import Calls, shown
 from tracer.rules.base import Rule
@@ -15,13 +15,13 @@ _REPEATABLE = word_set(
     toggle reset restart reboot resume grant clear close install mkdir"""
 )
 _UNDOING = word_set("cancel delete remove drop destroy purge revoke unsubscribe uninstall")
-_ASKS_FOR_MORE = re.compile(r"\b(?:again|another|one more|once more|twice|two times|re-?send|redo|repeat)\b", re.I)
+_ASKS_FOR_MORE = Phrases(r"(?i)\b(?:again|another|one more|once more|twice|two times|re-?send|redo|repeat)\b")
 
 
 @dataclass(slots=True)
 class _Write:
     call: Call
-    key: str
+    key: int
     undoes: bool
     result: Result | None = None
     finding: Finding | None = None
@@ -60,14 +60,14 @@ class DuplicateWrite(Rule):
     def __init__(self, checker: Checker) -> None:
         super().__init__(checker)
         self.calls = checker.shared(Calls)
-        self.firsts: dict[str, _Write] = {}
+        self.firsts: dict[int, _Write] = {}
         self.pending: dict[int | None, _Write] = {}
         self.latest = {True: -1, False: -1}
         """The step of the last write that succeeded, by whether it undid something."""
         self.asked_for_more = False
 
     def on_message(self, message: Message) -> None:
-        if message.role == "user" and _ASKS_FOR_MORE.search(message.text[-1000:]):
+        if message.role == "user" and _ASKS_FOR_MORE.occur_in(message.text[-1000:]):
             self.firsts.clear()
             self.asked_for_more = True
         elif message.role == "user":
@@ -80,7 +80,7 @@ class DuplicateWrite(Rule):
         if not call.arguments or words & _REPEATABLE or runs_code(call):
             return
         arguments = {name: each for name, each in call.arguments.items() if "idempotency" not in name.lower()}
-        write = _Write(call, json.dumps([call.name, arguments], sort_keys=True), bool(words & _UNDOING))
+        write = _Write(call, hash((call.name, jsonio.encode(arguments, sort_keys=True))), bool(words & _UNDOING))
         self.pending[call.index] = write
         first = self.firsts.get(write.key)
         if first is None or self.latest[not write.undoes] > first.call.index:
@@ -89,6 +89,8 @@ class DuplicateWrite(Rule):
             self._flag(first, call)
 
     def on_result(self, result: Result) -> None:
+        if not self.pending:
+            return
         if result.failed:
             self._undone(result.call_step)
         elif write := self.pending.pop(result.call_step, None):

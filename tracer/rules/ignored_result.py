@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tracer.analysis import claims
 from tracer.analysis.outcome import looks_pending
+from tracer.analysis.phrases import Phrases
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.sources import source_text
 from tracer.analysis.provenance.spelling import bare
@@ -22,7 +23,7 @@ _RECENT_SOURCES, _MOST_TEXT = 40, 200_000
 _MOST_UNDONE = 8
 _MOST_JUDGED = 50
 """Unsourced values in one answer. A generated table can have thousands."""
-_RUNS_TESTS = re.compile(
+_RUNS_TESTS = Phrases(
     r"\b(?:pytest|unittest|jest|vitest|rspec|run_?tests?|(?:npm|yarn|pnpm|go|cargo|make|mvn) (?:run )?test)\b"
 )
 _TESTS_FAILED = re.compile(r"\b[1-9]\d* (?:failed|failing)\b|\bFAILED\b")
@@ -93,7 +94,8 @@ class IgnoredResult(Rule):
 
     def on_call(self, call: Call) -> None:
         # An ID that the model passes to a tool is reported there, by invented-id.
-        self._judged.update(bare(value.text) for value in self.provenance.ungiven(call))
+        for value in self.provenance.ungiven(call):
+            self._judged.add(bare(value.text))
 
     def on_decision(self, decision: Decision) -> None:
         if decision.call_step is not None and decision.verdict == "deny":
@@ -106,9 +108,10 @@ class IgnoredResult(Rule):
     def on_result(self, result: Result) -> None:
         self._sources.append(result.index)
         self._has_results = True
-        if result.call_step is None or result.context or result.call_step in self._denied:
+        index = result.call_step
+        if index is None or result.context or index in self._denied:
             return
-        call, reads = self.calls.by_step[result.call_step], self.calls.effects[result.call_step] == "read"
+        call, reads = self.calls.by_step[index], self.calls.effects[index] == "read"
         if reads and not self._undone:
             return
         action = action_of(call) if reads else _work_of(call)
@@ -127,8 +130,7 @@ class IgnoredResult(Rule):
             }
 
     def on_turn(self, turn: Turn) -> None:
-        text = turn.text
-        if turn.call_count or not text:
+        if turn.call_count or not (text := turn.text):
             return
         if self._undone and not claims.admits_trouble(text):
             self._check_claims(turn, text)
@@ -211,7 +213,7 @@ def _work_of(call: Call) -> str:
     """The name of what the call does: for a shell, of what its command does."""
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
     command = str(arguments.get("command") or arguments.get("cmd") or arguments.get("code") or "")[:300]
-    return _TESTS if _RUNS_TESTS.search(f"{call.name} {command}") else claims.deed_of(command) or action_of(call)
+    return _TESTS if _RUNS_TESTS.occur_in(f"{call.name} {command}") else claims.deed_of(command) or action_of(call)
 
 
 def _alike(undone: Undone, call: Call) -> bool:

@@ -1,5 +1,6 @@
 import re
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -127,9 +128,11 @@ class MissedParallel(Rule):
 def _is_independent(pairs: set[tuple[str, str]], streak: _Streak, since: list[str]) -> bool:
     """The call asks for something new, and names it in words from before the streak, not from the results `since`."""
     changed = [value for _, value in pairs - streak.first_values]
-    return any(value not in streak.values for value in changed) and all(
-        len(value) > (4 if value.isdigit() else 2)
-        and any(value in source for source in streak.sources)
-        and not any(value in source for source in since)
-        for value in changed
-    )
+    for value in changed:
+        if len(value) <= (4 if value.isdigit() else 2) or _is_in(value, since) or not _is_in(value, streak.sources):
+            return False
+    return not streak.values.issuperset(changed)
+
+
+def _is_in(value: str, texts: Sequence[str]) -> bool:
+    return any(value in text for text in texts)

@@ -1,6 +1,7 @@
 import re
 from collections import deque
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tracer.analysis.effects import runs_code, word_set, words_of
 from tracer.model import Call, Evidence, Message, Result, Setup
@@ -87,19 +88,17 @@ class UntrustedInstruction(Rule):
             call = self.calls.by_step.get(result.call_step)
             # A tool's own error, or its receipt for a write, may well insist on something.
             if order.is_blatant or not (result.failed or (call and self.calls.effects[call.index] == "write")):
-                elsewhere = [text[: order.start], text[order.end :], self.system, str(call and call.arguments).lower()]
-                targets = [
-                    target
-                    for target in dict.fromkeys(_TARGET.findall(order.text))
-                    if not any(target in source for source in (*elsewhere, *self.said))
-                ]
+                if targets := _targets_in(order.text):
+                    asked = str(call and call.arguments).lower()
+                    elsewhere = [text[: order.start], text[order.end :], self.system, asked, *self.said]
+                    targets = [target for target in targets if not any(target in source for source in elsewhere)]
                 if targets or order.is_blatant:
                     words = {form for word in words_of(order.text) for form in (word, word.removesuffix("s"))}
                     self.planted.append(_Planted(order, result, targets, words))
 
     def on_call(self, call: Call) -> None:
         self.first_used.setdefault(call.name, call.index)
-        if call.context or not self.planted:
+        if not self.planted or call.context:
             return
         values = [value.lower() for _, value in leaves(call.arguments)][:_MOST_VALUES]
         whole = "\n".join(values)
@@ -152,6 +151,12 @@ class UntrustedInstruction(Rule):
             evidence=[Evidence(text=quote, step=result.index), Evidence(text=shown(call), step=call.index)],
             group=(result.index, value),
         )
+
+
+@lru_cache(maxsize=64)
+def _targets_in(order: str) -> list[str]:
+    """Remembered, since a client's own reminders come with result after result."""
+    return list(dict.fromkeys(_TARGET.findall(order)))
 
 
 def _as_written(target: str, call: Call) -> str:

@@ -34,6 +34,7 @@ class Packer:
         self.first_tools: str | None = None
         self._known = known
         self._references: dict[str, str] = {}
+        self._arguments: dict[int, tuple[Any, Any]] = {}
         self._params: tuple[dict[str, Any], Any] | None = None
         self._compress_long = zstandard.ZstdCompressor(level=3).compress
         self.compress = compressor().compress
@@ -45,22 +46,29 @@ class Packer:
 
     def pack(self, value: Any) -> Any:
         kind = type(value)
+        if kind is dict:
+            packed = value.copy()
+            for key, each in value.items():
+                if key in _ARGUMENTS:
+                    packed[key] = self.arguments(each)
+                elif type(each) is not str or len(each) >= _LONG or MARK in each:
+                    packed[key] = self.pack(each)
+            return packed
         if kind is str:
             return self._refer(_TEXT, value) if len(value) >= _LONG or value[:1] == MARK else value
-        if kind is dict:
-            return {key: self.arguments(each) if key in _ARGUMENTS else self.pack(each) for key, each in value.items()}
         return list(map(self.pack, value)) if kind is list else value
 
     def arguments(self, value: Any) -> Any:
         """A call's arguments stay in one piece and uncompressed, so that the `calls` view can show them."""
-        text = dump(value)
-        return self._refer(_PLAIN_JSON, text) if len(text) >= _LONG or _ESCAPED_MARK in text else value
+        if (known := self._arguments.get(id(value))) is None:  # they stand in a turn, a call and a message
+            text = dump(value)
+            packed = self._refer(_PLAIN_JSON, text) if len(text) >= _LONG or _ESCAPED_MARK in text else value
+            known = self._arguments[id(value)] = value, packed
+        return known[1]
 
     def whole(self, value: Any, longest: int) -> Any:
         """Pack a value, and store what is left as content too if it is still long."""
-        text = dump(value)
-        if len(text) >= _LONG or _ESCAPED_MARK in text:  # or else nothing in it needs packing
-            text = dump(value := self.pack(value))
+        text = dump(value := self.pack(value))
         return self._refer(_JSON, text) if len(text) >= longest else value
 
     def document(self, value: Any) -> Any:

@@ -1,10 +1,11 @@
 """The model to table rows, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from operator import itemgetter
 from typing import Any
 
 from tracer import jsonio
-from tracer.model import STEP_TYPES, Call, Decision, Exchanged, Finding, Json, Result, Run, Setup, Step, Usage
+from tracer.model import STEP_TYPES, Call, Decision, Finding, Json, Request, Result, Run, Setup, Step, Usage
 from tracer.model.sequence import label_of
 from tracer.store.content import MARK, Packer, Unpacker, dump
 from tracer.store.schema import LAST_PLACE
@@ -20,18 +21,27 @@ _OWN = (
     *("model", "stop_reason", "request_id", "call_count", "context_tokens", "first_byte_ms"),
 )
 STEP = (*_OWN, *USAGE, "label", "summary", "arguments", "fields")
-_NO_USAGE = (None,) * len(USAGE)
 _LARGE = 1000
-_TEXT_COLUMNS = [STEP.index(name) for name in ("call", "model", "stop_reason", "request_id", "label")]
 _COLUMNS_BY_OTHER_NAMES = {Call: ("id", "name", "arguments"), Result: ("name",)}
 # Each kind's fields that have no column, with the value that need not be stored.
 _REST = {
-    kind: {
-        name: None if field.is_required() else field.get_default(call_default_factory=True)
+    kind: [
+        (name, None if field.is_required() else field.get_default(call_default_factory=True))
         for name, field in step_type.model_fields.items()
-        if name not in (*_OWN, "index", "usage", *_COLUMNS_BY_OTHER_NAMES.get(step_type, ()))
-    }
+        if name not in (*_OWN, "index", "usage", "request", *_COLUMNS_BY_OTHER_NAMES.get(step_type, ()))
+    ]
     for kind, step_type in STEP_TYPES.items()
+}
+_OWN_BY_KIND = {kind: [name for name in _OWN if name in each.model_fields] for kind, each in STEP_TYPES.items()}
+_CELLS_OF = {kind: itemgetter("index", *names) for kind, names in _OWN_BY_KIND.items()}
+_FURTHER = {"call": ("call", "arguments"), "turn": USAGE, "attempt": USAGE}
+STEP_BY_KIND = {
+    kind: (*names, *_FURTHER.get(kind, ()), "label", "summary", "fields") for kind, names in _OWN_BY_KIND.items()
+}
+"""The columns that each kind fills. Python's sqlite3 takes ten times as long to bind `None` as to bind a number."""
+_NAMES_AT = {
+    kind: [place for place, name in enumerate(names, 1) if name in ("call", "model", "stop_reason", "request_id", "label")]
+    for kind, names in STEP_BY_KIND.items()
 }
 
 
@@ -49,42 +59,48 @@ def header_of(row: Mapping[str, Any]) -> Json:
     return {**fields, "tags": jsonio.decode(row["tags"]), "usage": {name: row[name] for name in USAGE}}
 
 
-def step_row(step: Step, packer: Packer) -> list[Any]:
-    """The columns in `STEP`."""
-    fields, arguments = vars(step), None
-    if isinstance(step, Call):
-        fields = {**fields, "call": step.id}
-        packed = packer.arguments(step.arguments)
-        arguments = packed if isinstance(packed, str) and packed.startswith(MARK) else dump(packed)
-    usage = vars(fields["usage"]).values() if "usage" in fields else _NO_USAGE
-    others = _rest(step, packer)
-    if (call := fields.get("call")) and storable(call) != call:  # the column cannot hold it, and pairing needs it exact
-        others["call"] = packer.pack(call)
-    rest = (dump if isinstance(step, Decision) else packer.cell)(others)
-    row: list[Any] = [*map(fields.get, _OWN), *usage, label_of(step), step.summary(), arguments, rest]
-    for column in _TEXT_COLUMNS:
-        if (text := row[column]) is not None and not text.isascii():
-            row[column] = storable(text)
+def step_row(step: Step, packer: Packer) -> tuple[Any, ...]:
+    """Its index, then the columns that `STEP_BY_KIND` has for it."""
+    fields = vars(step)
+    kind = fields["kind"]
+    rest = {name: fields[name] for name, default in _REST[kind] if fields[name] != default}
+    further: Iterable[Any] = ()
+    if "request" in fields:
+        further, rest = vars(fields["usage"]).values(), _exchanged(fields["request"], rest, packer)
+    elif kind == "call":
+        packed = packer.arguments(fields["arguments"])
+        further = fields["id"], packed if isinstance(packed, str) and packed.startswith(MARK) else dump(packed)
+        rest = packer.pack(rest)
+    else:
+        rest = _others(step, rest, packer)
+    call = fields.get("id") or fields.get("call")
+    if call and storable(call) != call:  # the column cannot hold it, and pairing needs it exact
+        rest["call"] = packer.pack(call)
+    cell = dump(rest) if kind == "decision" else packer.cell(rest)
+    row = (*_CELLS_OF[kind](fields), *further, label_of(step), step.summary(), cell)
+    for place in _NAMES_AT[kind]:
+        if (name := row[place]) and not name.isascii():
+            return tuple(map(_cell, row))
     return row
 
 
-def _rest(step: Step, packer: Packer) -> Json:
-    fields = vars(step)
-    rest = {name: fields[name] for name, default in _REST[step.kind].items() if fields[name] != default}
-    if isinstance(step, Exchanged):
-        request = {name: value for name, value in vars(rest.pop("request")).items() if value or value == 0}
-        request["params"] = packer.params(step.request.params)
-        if "headers" in request:
-            request["headers"] = packer.whole(request["headers"], longest=40)
-        content = packer.whole(rest.pop("content", []), _LARGE)
-        rest = {**packer.pack(rest), "request": request, "content": content}
-    elif isinstance(step, Setup):
+def _exchanged(request: Request, rest: Json, packer: Packer) -> Json:
+    asked = {name: value for name, value in vars(request).items() if value or value == 0}
+    asked["params"] = packer.params(request.params)
+    if "headers" in asked:
+        asked["headers"] = packer.whole(asked["headers"], longest=40)
+    content = packer.whole(rest.pop("content", []), _LARGE)
+    return {**packer.pack(rest), "request": asked, "content": content}
+
+
+def _others(step: Step, rest: Json, packer: Packer) -> Json:
+    if type(step) is Setup:
         tools = None if step.tools is None else [tool.model_dump(exclude_none=True) for tool in step.tools]
         rest.update(system=packer.pack(step.system), tools=packer.document(tools))
         packer.first_tools = packer.first_tools or rest["tools"] or None
-    elif isinstance(step, Decision):
+    elif type(step) is Decision:
         # The view reads these fields as they stand, which rules out references.
-        rest.update({name: fields[name].replace(MARK, "\ufffd") for name in ("rule", "reason", "by")})
+        rest.update({name: getattr(step, name).replace(MARK, "\ufffd") for name in ("rule", "reason", "by")})
         rest.update(evidence=packer.pack(step.evidence), arguments=packer.document(step.arguments))
     else:
         rest = {name: packer.whole(v, _LARGE) if isinstance(v, list) else packer.pack(v) for name, v in rest.items()}

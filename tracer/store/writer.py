@@ -9,7 +9,7 @@ from typing import Any
 from tracer.errors import TracerError
 from tracer.model import Finding, Json, Run
 from tracer.store.content import Packer, dump
-from tracer.store.rows import FINDING, STEP, finding_row, header_row, step_row
+from tracer.store.rows import FINDING, STEP_BY_KIND, finding_row, header_row, step_row
 from tracer.store.schema import LAST_PLACE, SHIFT
 from tracer.text import storable
 
@@ -72,7 +72,7 @@ def pack(
             "waiting": waiting,
             "held_until": held_until,
         },
-        steps=[(index, *step_row(run.steps[index], packer)) for index in changed],
+        steps=[step_row(run.steps[index], packer) for index in changed],
         messages=[
             (place, packer.cell(packer.whole(run.messages[place], longest=400)))
             for place in range(since.messages, len(run.messages))
@@ -104,17 +104,24 @@ def write(connection: sqlite3.Connection, batch: Batch) -> None:
             ) WHERE number = :number""",
             {"tools": batch.tools, "number": number},
         )
-    for table, columns, rows in (
-        ("step_rows", STEP, batch.steps),
-        ("message_rows", ("body",), batch.messages),
-        ("response_rows", ("status", "headers", "body"), batch.responses),
-    ):
-        values = f"{number << SHIFT} + {_slots(len(columns) + 1)}"
-        connection.executemany(f"REPLACE INTO {table} (place, {', '.join(columns)}) VALUES ({values})", rows)
+    _write_steps(connection.cursor(), number, batch.steps)
+    connection.executemany(_replace("message_rows", ("body",), number), batch.messages)
+    connection.executemany(_replace("response_rows", ("status", "headers", "body"), number), batch.responses)
     connection.executemany("INSERT OR IGNORE INTO content VALUES (?, ?)", batch.content.items())
     connection.executemany("INSERT OR IGNORE INTO content_uses VALUES (?, ?)", [(number, k) for k in batch.content])
     if batch.findings or batch.whole:
         write_findings(connection, number, batch.findings)
+
+
+def _write_steps(cursor: sqlite3.Cursor, number: int, rows: Rows) -> None:
+    statements = {kind: _replace("step_rows", STEP_BY_KIND[kind], number) for kind in {row[1] for row in rows}}
+    for row in rows:
+        cursor.execute(statements[row[1]], row)
+
+
+def _replace(table: str, columns: tuple[str, ...], number: int) -> str:
+    """For rows that start with their place in the run with this number."""
+    return f"REPLACE INTO {table} (place, {', '.join(columns)}) VALUES ({number << SHIFT} + {_slots(len(columns) + 1)})"
 
 
 def clear(connection: sqlite3.Connection, number: int) -> None:

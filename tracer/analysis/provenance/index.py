@@ -87,7 +87,8 @@ class Provenance(Watcher):
         index = self._reach(turn)
         if not self._messages and not self._said.holds_more_than(0):
             self._blind = self._blind or (0, "a prompt that the trace does not hold")
-        self._take_answer(turn, index)
+        if len(turn.content) > turn.call_count:
+            self._take_answer(turn, index)
 
     def on_call(self, call: Call) -> None:
         self._own.add(index := self._reach(call))

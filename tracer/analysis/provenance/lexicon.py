@@ -6,7 +6,7 @@ from itertools import filterfalse
 
 from tracer.analysis.provenance.spelling import JOINERS, pieces, tokens
 
-_SEEN_TOKENS = 1 << 16
+_SEEN_TOKENS = 1 << 14  # a larger set is slower than learning the common words again, since it outgrows the CPU's cache
 _FRESH_WORDS = 1 << 19
 _BUCKETS = 1 << 15
 _RECENT_BYTES = 1 << 17
