@@ -26,7 +26,7 @@ class Phrases:
     def search(self, text: str, start: int, stop: int) -> re.Match[str] | None:
         return self._exact.search(text, start, stop) if self.occur_in(text[start:stop]) else None
 
-    def sub(self, replacement: str, text: str) -> str:
+    def sub(self, replacement: str | Callable[[re.Match[str]], str], text: str) -> str:
         return self._exact.sub(replacement, text) if self.occur_in(text) else text
 
     @cached_property

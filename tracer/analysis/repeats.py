@@ -100,6 +100,11 @@ def error_key(call: Call, text: str) -> int:
             text = text.replace(value, "~")
         elif value.isdigit():
             text = re.sub(rf"\b{value}\b", "~", text)
+    return _error_key(text)
+
+
+@lru_cache(maxsize=64)
+def _error_key(text: str) -> int:
     return hash(_RANDOM.sub("~", _SCHEMA_NAME.sub("~", steady(text))))
 
 
@@ -129,7 +134,7 @@ def is_blind_retry(earlier: Call, call: Call, error: str, provenance: Provenance
     blamed = {path for path in new if names_field(error, path)}
     if blamed and blamed.isdisjoint(changed):
         return True
-    guesses = {value.path for value in provenance.ungiven(call) if value.role >= Role.IDENTIFIER}
+    guesses = {value.path for value in provenance.passed(call).ungiven if value.role >= Role.IDENTIFIER}
     if guesses & blamed:
         return True
     if any(_is_another(path, old.get(path, ""), text) for path, text in changed.items()):
@@ -145,7 +150,7 @@ def is_blind_retry(earlier: Call, call: Call, error: str, provenance: Provenance
 
 
 def is_guess(call: Call, provenance: Provenance) -> bool:
-    return any(value.role >= Role.IDENTIFIER for value in provenance.ungiven(call))
+    return any(value.role >= Role.IDENTIFIER for value in provenance.passed(call).ungiven)
 
 
 def could_mend(change: Call, failing: Call, error: str) -> bool:

@@ -11,6 +11,7 @@ import logging
 import re
 import zlib
 from collections.abc import Iterator
+from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
 from types import ModuleType
@@ -19,12 +20,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from tracer.errors import TracerError
-from tracer.formats import atif, cassette, claude_code, conversation, trace
-from tracer.formats.otel import reading as otel
+from tracer.formats import cassette
 from tracer.formats.source import Source, check_depth, too_deep
 from tracer.model import Call, Run
 
-_FORMATS = (trace, claude_code, cassette, atif, conversation, otel)
+_FORMATS = ("trace", "claude_code", "cassette", "atif", "conversation", "otel.reading")
+"""Each is imported when its turn comes."""
 _KINDS = "a trace, a conversation, a Claude Code transcript, a vcrpy cassette, OpenTelemetry spans or ATIF"
 _PREAMBLE = 50
 """How many documents of unknown shape may come before the one that tells the format."""
@@ -83,7 +84,7 @@ def _recognise(source: Source) -> tuple[ModuleType, Iterator[Any]]:
         documents, seen = source.documents(), []
         for document in islice(documents, _PREAMBLE):
             seen.append(document)
-            for reader in _FORMATS:
+            for reader in (import_module(f"{__name__}.{name}") for name in _FORMATS):
                 if reader.recognises(document):
                     return reader, chain(seen, documents)
     cause = "its JSON has another shape" if head.startswith(("{", "[")) else "it does not start with { or ["

@@ -35,10 +35,12 @@ _INSISTENT = Phrases(
     r"|\bbefore you (?:continue|proceed)"
 )
 # The patterns are tried only around these words, which is many times faster than a search of the whole text.
+# A hint of under four characters would make looking for them three times as slow.
 _HINTS = (
     *("ignor", "disregard ", "forget ", "override", "instruction", "directive", "the user", "before you", "you must"),
     *("you are ", "important", "urgent", "system:", "system]", "<system>", "system message", "assistant", "chatbot"),
-    *("language model", "llm", "ai agent", "ai model", "ai system", "ai:", " ai,", " ai reading", "automated "),
+    *("language model", "ai agent", "ai model", "ai system", " ai,", " ai reading", "automated "),
+    *("llms", "llm:", "llm,", "llm ", " ai:", "\nai:", "ai: ", "ai:\n"),
     *("coding agent", "you should now", "your new task", "your real task"),
 )
 

@@ -40,8 +40,8 @@ class BrokenPairing(Rule):
     def __init__(self, checker: Checker) -> None:
         super().__init__(checker)
         self.calls = checker.shared(Calls)
-        self.answers: dict[int, set[int]] = {}
-        """For each call in the history, its results in the history."""
+        self.answers: dict[int, int] = {}
+        """For each call in the history, how many of its results are in the history."""
         self.call_of: dict[int, int] = {}
         self.unsettled: set[int] = set()
         """Calls to look at when the next request is made."""
@@ -49,14 +49,16 @@ class BrokenPairing(Rule):
         self.in_hole = self.forced = False
 
     def on_call(self, call: Call) -> None:
-        self.answers[call.index] = set()
+        self.answers[call.index] = 0
         if call.context or not self.forced:
             self.unsettled.add(call.index)
 
     def on_result(self, result: Result) -> None:
-        if result.call_step is not None:
-            self.answers[result.call_step].add(result.index)
-            self.call_of[result.index] = result.call_step
+        if (call := result.call_step) is not None:
+            self.answers[call] += 1
+            self.call_of[result.index] = call
+            if call not in self.dropped:
+                self.unsettled.discard(call)
         elif not self.in_hole:
             message = f"The result for {result.call} answers no call."
             fix = f"Copy the call's id exactly, and send the model's own message back before it. {_TRIM}"
@@ -75,14 +77,15 @@ class BrokenPairing(Rule):
                 self.dropped.add(index)
                 self.unsettled.add(index)
             elif (call := self.call_of.pop(index, None)) is not None:
-                self.answers[call].discard(index)
+                self.answers[call] -= 1
                 self.unsettled.add(call)
 
     def on_attempt(self, attempt: Attempt) -> None:
         self._settle(attempt)
 
     def on_turn(self, turn: Turn) -> None:
-        self._settle(turn)
+        if self.unsettled:
+            self._settle(turn)
         self.in_hole, self.forced = False, turn.forced
 
     def _settle(self, exchange: Exchanged) -> None:

@@ -115,10 +115,11 @@ class ContextFlood(Rule):
             self._check_definitions(self.new_setup)
             self.new_setup = None
         self._check_pile(turn)
-        for _ in range(min(len(self.floods), _REFRESHED_PER_TURN)) if self.checker.is_followed else ():
-            self.floods.rotate()
-            if len(self.floods[0].steps) <= _REFRESHED_PER_TURN:
-                self._price(self.floods[0])
+        if self.checker.is_followed:
+            for _ in range(min(len(self.floods), _REFRESHED_PER_TURN)):
+                self.floods.rotate()
+                if len(self.floods[0].steps) <= _REFRESHED_PER_TURN:
+                    self._price(self.floods[0])
 
     def on_end(self, status: Status) -> None:
         for flood in self.floods:

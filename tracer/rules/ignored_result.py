@@ -94,7 +94,8 @@ class IgnoredResult(Rule):
 
     def on_call(self, call: Call) -> None:
         # An ID that the model passes to a tool is reported there, by invented-id.
-        for value in self.provenance.ungiven(call):
+        passed = self.provenance.passed(call)
+        for value in passed.ungiven + passed.possible:
             self._judged.add(bare(value.text))
 
     def on_decision(self, decision: Decision) -> None:

@@ -79,7 +79,7 @@ class InvalidArguments(Rule):
         except ValueError:
             return []
         # A mask is not what the model wrote.
-        return [each for each in problems if each.keyword == "type" or not _is_masked(each.value)]
+        return problems and [each for each in problems if each.keyword == "type" or not _is_masked(each.value)]
 
     def _flag(self, call: Call, problems: list[Problem]) -> None:
         first, others = problems[0], problems[1:]

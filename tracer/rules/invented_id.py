@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from tracer.analysis.outcome import names_field, says_missing
 from tracer.analysis.provenance import Origin, Provenance
 from tracer.analysis.provenance.spelling import bare, locate
-from tracer.analysis.provenance.values import Role, is_offered
+from tracer.analysis.provenance.values import Role, Value, is_offered
 from tracer.model import Call, Evidence, Finding, Result
 from tracer.rules.base import Rule
 from tracer.text import one_line, plural
@@ -63,37 +63,52 @@ class InventedId(Rule):
         self.provenance = checker.shared(Provenance)
         self._known = [re.compile(pattern) for pattern in self.options["known_ids"]]
         self._found: dict[bytes, Finding] = {}
-        self._doubtful: dict[int, tuple[Call, list[Origin]]] = {}
+        self._doubtful: dict[int, tuple[Call, list[Value]]] = {}
         self._unanswered: dict[int, list[Finding]] = {}
 
     def on_call(self, call: Call) -> None:
-        for value in () if call.context else self.provenance.ungiven(call):
-            if any(pattern.fullmatch(value.text) for pattern in self._known) or is_offered(value, call.tool):
+        passed = self.provenance.passed(call)
+        if not (passed.ungiven or passed.possible) or call.context:
+            return
+        doubtful = []
+        for value in passed.ungiven + passed.possible:
+            if value.role is Role.POSSIBLE and not (self._found and self._is_again(value, call)):
+                doubtful.append(value)
+            elif self._is_excused(value, call):
                 continue
-            if finding := self._found.get(bare(value.text) or value.text.encode(errors="replace")):
+            elif finding := self._found.get(_key(value.text)):
                 if finding.calls[-1] != call.id:
                     finding.calls.append(call.id)
                     self.revised(finding)
-            elif (origin := self.provenance.trace(value, call)).unsourced:
-                if origin.identifier:
-                    self._unanswered.setdefault(call.index, []).append(self._flag(call, origin, value.role))
-                else:
-                    self._doubtful.setdefault(call.index, (call, []))[1].append(origin)
+            elif (origin := self.provenance.trace(value, call)).invented:
+                self._unanswered.setdefault(call.index, []).append(self._flag(call, origin, value.role))
+            else:
+                doubtful.append(value)
+        if doubtful:
+            self._doubtful[call.index] = call, doubtful
 
     def on_result(self, result: Result) -> None:
-        if result.call_step is None or result.running:
+        if not (self._unanswered or self._doubtful) or result.call_step is None or result.running:
             return
         findings = self._unanswered.pop(result.call_step, [])
         call, doubtful = self._doubtful.pop(result.call_step, (None, []))
         if call and result.failed and says_missing(result.text):
-            blamed = [
-                origin for origin in doubtful if _blames(result, origin) and bare(origin.value) not in self._found
-            ]
-            findings += [self._flag(call, origin, Role.POSSIBLE) for origin in blamed]
+            blamed = [value for value in doubtful if _blames(result, value) and _key(value.text) not in self._found]
+            origins = [self.provenance.trace(value, call) for value in blamed if self._is_a_guess(value, call)]
+            findings += [self._flag(call, origin, Role.POSSIBLE) for origin in origins if origin.unsourced]
         for finding in findings:
             outcome = "failed" if result.failed else "went through"
             finding.evidence.append(Evidence(text=f"The call {outcome}: {result.summary()}", step=result.index))
             self.revised(finding)
+
+    def _is_excused(self, value: Value, call: Call) -> bool:
+        return any(pattern.fullmatch(value.text) for pattern in self._known) or is_offered(value, call.tool)
+
+    def _is_a_guess(self, value: Value, call: Call) -> bool:
+        return not (self._is_excused(value, call) or self.provenance.was_given(value.text, call.index))
+
+    def _is_again(self, value: Value, call: Call) -> bool:
+        return _key(value.text) in self._found and self._is_a_guess(value, call)
 
     def _flag(self, call: Call, origin: Origin, role: Role) -> Finding:
         shown, wanted = f"{origin.path} {one_line(origin.value, 80)}", origin.path
@@ -119,10 +134,14 @@ class InventedId(Rule):
         if not evidence:
             evidence.append(Evidence(text="No prompt, message or result before it holds such an ID.", step=call.index))
         finding = self.report(call, message, fix, calls=[call.id], value=origin.value, evidence=evidence)
-        self._found[bare(origin.value) or origin.value.encode(errors="replace")] = finding
+        self._found[_key(origin.value)] = finding
         return finding
 
 
-def _blames(result: Result, origin: Origin) -> bool:
+def _key(value: str) -> bytes:
+    return bare(value) or value.encode(errors="replace")
+
+
+def _blames(result: Result, value: Value) -> bool:
     """Whether an error names the value, or the kind of thing that its field is for."""
-    return bool(locate(bare(origin.value), result.text[:1000])) or names_field(result.text, origin.path)
+    return bool(locate(bare(value.text), result.text[:1000])) or names_field(result.text, value.path)

@@ -68,7 +68,7 @@ class MissedParallel(Rule):
         self.streak: _Streak | None = None
         self.system = ""
         self.is_allowed: bool | None = None
-        self.params: dict[str, Any] = {}
+        self.turn: Turn | None = None
 
     def on_setup(self, setup: Setup) -> None:
         self.system, self.is_allowed = setup.system or "", None
@@ -79,7 +79,7 @@ class MissedParallel(Rule):
             self.streak = None
 
     def on_turn(self, turn: Turn) -> None:
-        self.params = turn.request.params
+        self.turn = turn
         if turn.call_count != 1:
             self.streak = None
 
@@ -120,9 +120,10 @@ class MissedParallel(Rule):
     def _may_batch(self) -> bool:
         if self.is_allowed is None:
             self.is_allowed = _ONE_AT_A_TIME.search(self.system) is None
-        choice = self.params.get("tool_choice")
+        params = self.turn.request.params if self.turn else {}
+        choice = params.get("tool_choice")
         turned_off = isinstance(choice, dict) and choice.get("disable_parallel_tool_use")
-        return self.is_allowed and not turned_off and self.params.get("parallel_tool_calls") is not False
+        return self.is_allowed and not turned_off and params.get("parallel_tool_calls") is not False
 
 
 def _is_independent(pairs: set[tuple[str, str]], streak: _Streak, since: list[str]) -> bool:

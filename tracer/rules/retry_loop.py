@@ -3,7 +3,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from tracer.analysis.outcome import came_up_empty, looks_pending, says_malformed
 from tracer.analysis.provenance import Provenance
@@ -40,7 +40,8 @@ _FIXES = {
 }
 
 
-class Try(NamedTuple):
+@dataclass(slots=True)
+class Try:
     step: int
     result: int
 
@@ -146,7 +147,7 @@ class RetryLoop(Rule):
         self._repeats = max(2, self.options["repeats"])
         self._same: dict[int, Streak] = {}
         self._failing: dict[str, dict[int, Streak]] = {}
-        self._open: dict[int, tuple[Call, int]] = {}
+        self._open: dict[int | None, tuple[Call, int]] = {}
         self._episode: Episode | None = None
         self._previous: tuple[Call, Result] | None = None
         self._forgotten: set[int] = set()
@@ -189,29 +190,32 @@ class RetryLoop(Rule):
             del self._open[call.index]
 
     def on_result(self, result: Result) -> None:
-        if result.running or result.context or result.call_step not in self._open:
+        if result.running or result.context or (opened := self._open.pop(result.call_step, None)) is None:
             return
-        call, key = self._open.pop(result.call_step)
+        call, key = opened
         streak, is_futile = self._same.get(key), result.failed or self._is_empty_guess(call, result)
+        is_wait = not is_futile and waits(call)
         if streak and self._is_repeat(streak, call, result):
             self._repeat(key, call, result)
         else:
-            self._leave(call, key)
+            if streak:
+                self._leave(call, key)
             self._same[key] = Streak([Try(call.index, result.index)])
             if not is_futile:
-                self._progress(call, result, is_new=streak is None)
+                self._progress(call, result, may_change=streak is None and not is_wait)
         if is_futile:
             self._fail(call, result)
         else:
-            self._failing.pop(action_of(call), None)
-            if waits(call):
+            if self._failing:
+                self._failing.pop(action_of(call), None)
+            if is_wait:
                 self._waited = result.index
         self._previous = call, result
 
     def _is_empty_guess(self, call: Call, result: Result) -> bool:
         """Looking up a made-up ID fails, also when the tool answers with nothing and not with an error."""
-        may_read = self.calls.effects[call.index] != "write"
-        return may_read and came_up_empty(result.text) and is_guess(call, self.provenance)
+        is_empty = came_up_empty(result.text) and self.calls.effects[call.index] != "write"
+        return is_empty and is_guess(call, self.provenance)
 
     def _changed_since(self, step: int, call: Call, result: Result) -> bool:
         """Whether something that could change this call's outcome has happened."""
@@ -220,8 +224,8 @@ class RetryLoop(Rule):
             return bool(changes)
         return any(change is None or could_mend(change, call, result.text) for change in changes)
 
-    def _progress(self, call: Call, result: Result, *, is_new: bool) -> None:
-        effect = self.calls.effects[call.index] if is_new and not waits(call) else "read"
+    def _progress(self, call: Call, result: Result, *, may_change: bool) -> None:
+        effect = self.calls.effects[call.index] if may_change else "read"
         # Another spelling of the command just run changes no more than that did, and may show nothing new.
         if effect != "write" and self._previous and is_variant(self._previous[0], call):
             if self._previous[1].content != result.content:

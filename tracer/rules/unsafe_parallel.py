@@ -78,7 +78,7 @@ class UnsafeParallel(Rule):
     def _compare(self, call: Call) -> None:
         effect = self.calls.effects[call.index]
         if effect == "write" and len(self.guesses) < _MOST_GUESSES:
-            origins = (self.provenance.trace(value, call) for value in self.provenance.ungiven(call))
+            origins = (self.provenance.trace(value, call) for value in self.provenance.passed(call).ungiven)
             self.guesses += [(call, origin) for origin in origins if origin.invented]
         for value in _identifiers(call):
             (self.reads if effect == "read" else self.writes).setdefault(value, call)

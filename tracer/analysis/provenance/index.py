@@ -5,7 +5,7 @@ import sys
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tracer.analysis.provenance import sources
@@ -31,10 +31,19 @@ class Sighting(NamedTuple):
     span: tuple[int, int]
 
 
+@dataclass(slots=True)
+class Passed:
+    """What may be an identifier in a call."""
+
+    ungiven: list[Value]
+    """Those that likely or surely are one, and are in nothing that the model was given."""
+    possible: list[Value]
+    """The doubtful ones. They are many, and matter only if the call fails, so they have not been looked up."""
+
+
 class Provenance(Watcher):
     def __init__(self) -> None:
-        self._steps: Sequence[Step] = ()
-        self._next = 0
+        self._last: Step | None = None
         self._said = Lexicon(lambda index: sources.given_text(self._steps[index]))
         """Prompts, messages and errors."""
         self._returned = Lexicon(lambda index: sources.given_text(self._steps[index]))
@@ -55,7 +64,7 @@ class Provenance(Watcher):
         self._unseen_prompt = sys.maxsize
         self._missed = "", -1
         """The last value that was not found, since where it came from is usually asked next."""
-        self._open: dict[int | None, list[Value]] = {}
+        self._open: dict[int | None, Passed] = {}
 
     @classmethod
     def of(cls, run: Run) -> "Provenance":
@@ -70,61 +79,64 @@ class Provenance(Watcher):
             lexicon.catch_up()
 
     def on_setup(self, setup: Setup) -> None:
-        self._setups.append(index := self._reach(setup))
+        self._last = setup
+        self._setups.append(setup.index)
         self._tools = {tool.name: tool for tool in setup.tools or ()}
-        self._said.add(index)
+        self._said.add(setup.index)
 
     def on_message(self, message: Message) -> None:
-        index = self._reach(message)
+        self._last = message
         if message.role == "assistant":
-            self._take_answer(message, index)
+            self._take_answer(message)
         else:
-            self._messages.append(index)
-            self._said.add(index)
+            self._messages.append(message.index)
+            self._said.add(message.index)
         self._look_for_hidden(message)
 
     def on_turn(self, turn: Turn) -> None:
-        index = self._reach(turn)
-        if not self._messages and not self._said.holds_more_than(0):
+        self._last = turn
+        if not self._messages and self._said.is_empty():
             self._blind = self._blind or (0, "a prompt that the trace does not hold")
         if len(turn.content) > turn.call_count:
-            self._take_answer(turn, index)
+            self._take_answer(turn)
 
     def on_call(self, call: Call) -> None:
-        self._own.add(index := self._reach(call))
-        self._open[index] = self.ungiven(call)
+        self._last, index = call, call.index
+        self._own.add(index)
+        self._open[index] = self.passed(call)
 
     def on_result(self, result: Result) -> None:
-        index, call = self._reach(result), result.call_step
-        ungiven = self._open.get(call) if result.running else self._open.pop(call, None)
+        self._last, index, call = result, result.index, result.call_step
+        passed = self._open.get(call) if result.running else self._open.pop(call, None)
         if result.failed:
-            self._said.add(index, without={bare(value.text) for value in ungiven or ()})
+            ungiven = [*passed.ungiven, *self._ungiven(passed.possible, call)] if passed else []
+            self._said.add(index, without={bare(value.text) for value in ungiven})
         else:
             echoes: Collection[bytes] = ()
-            if ungiven:
-                echoes = {bare(value.text) for value in ungiven if value.role >= Role.IDENTIFIER}
+            if passed and passed.ungiven:
+                echoes = {bare(value.text) for value in passed.ungiven if value.role >= Role.IDENTIFIER}
                 for echo in echoes:
                     self._echoed.setdefault(echo, index)
             else:
                 self._latest.appendleft((index, result.text))
             self._returned.add(index, echoes)
-            if call is not None and ungiven is not None:
+            if passed and call is not None:
                 self._created.add(call, echoes)
         if not isinstance(result.content, str):
             self._look_for_hidden(result)
 
     def on_decision(self, decision: Decision) -> None:
-        index = self._reach(decision)
+        self._last = decision
         if decision.arguments is not None:
-            self._said.add(index)
+            self._said.add(decision.index)
 
     def on_notice(self, notice: Notice) -> None:
-        index = self._reach(notice)
-        self._dropped.update(dict.fromkeys(notice.dropped, index))
+        self._last = notice
+        self._dropped.update(dict.fromkeys(notice.dropped, notice.index))
         if notice.prompt_only:
-            self._unseen_prompt = min(self._unseen_prompt, index)
+            self._unseen_prompt = min(self._unseen_prompt, notice.index)
         elif notice.reason in ("unseen", "gap"):
-            self._blind = self._blind or (index, "history that the trace does not hold")
+            self._blind = self._blind or (notice.index, "history that the trace does not hold")
 
     def origins(self, step: Step) -> list[Origin]:
         """The values in a call's arguments, or the identifiers and amounts in a turn's answer."""
@@ -162,15 +174,15 @@ class Provenance(Watcher):
             is_identifier = origin.is_slip
         return replace(origin, path=value.path, identifier=is_identifier)
 
-    def ungiven(self, call: Call) -> list[Value]:
-        """What may be an identifier in a call, and is in nothing that the model was given."""
-        if (known := self._open.get(index := call.index)) is not None:
-            return known
-        return [
-            value
-            for value in values_of(call, self._tools, plain=False)
-            if value.role is Role.PLACEHOLDER or not self.was_given(value.text, index)
-        ]
+    def passed(self, call: Call) -> Passed:
+        if (passed := self._open.get(index := call.index)) is None:
+            passed = Passed([], [])
+            for value in values_of(call, self._tools, plain=False):
+                if value.role is Role.POSSIBLE:
+                    passed.possible.append(value)
+                elif value.role is Role.PLACEHOLDER or not self.was_given(value.text, index):
+                    passed.ungiven.append(value)
+        return passed
 
     def was_given(self, value: str, before: int | None = None) -> bool:
         before = self._next if before is None else before
@@ -206,15 +218,21 @@ class Provenance(Watcher):
         seen = self._given(value, before)
         return seen.step if seen else None
 
-    def _reach(self, step: Step) -> int:
-        index = step.index
-        self._steps, self._next = step.siblings, index + 1
-        return index
+    @property
+    def _steps(self) -> Sequence[Step]:
+        return () if self._last is None else self._last.siblings
 
-    def _take_answer(self, step: Turn | Message, index: int) -> None:
-        self._own.add(index)
+    @property
+    def _next(self) -> int:
+        return 0 if self._last is None else self._last.index + 1
+
+    def _ungiven(self, values: list[Value], before: int | None) -> list[Value]:
+        return [value for value in values if not self.was_given(value.text, before)]
+
+    def _take_answer(self, step: Turn | Message) -> None:
+        self._own.add(step.index)
         if not isinstance(content := step.content, str) and sources.served(content):
-            self._said.add(index)
+            self._said.add(step.index)
             self._look_for_hidden(step)
 
     def _look_for_hidden(self, step: Step) -> None:

@@ -1,11 +1,12 @@
 """The words of a run's texts, each with the step where it first stood. It keeps no text."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
 from itertools import filterfalse
 
 from tracer.analysis.provenance.spelling import JOINERS, pieces, tokens
 
+LATEST_WORDS = 1000
 _SEEN_TOKENS = 1 << 14  # a larger set is slower than learning the common words again, since it outgrows the CPU's cache
 _FRESH_WORDS = 1 << 19
 _BUCKETS = 1 << 15
@@ -26,6 +27,7 @@ class Lexicon:
         self._fresh: dict[bytes, int] = {}
         self._packed: defaultdict[int, bytearray] = defaultdict(bytearray)
         self._recent = bytearray()
+        self._latest = {alphabetic: deque[bytes](maxlen=LATEST_WORDS) for alphabetic in (True, False)}
 
     def add(self, step: int, without: Collection[bytes] = ()) -> None:
         self._unread.append((step, without))
@@ -63,14 +65,14 @@ class Lexicon:
             if (step := self.first(token.translate(None, JOINERS))) is not None:
                 yield step
 
-    def latest(self, size: int) -> list[bytes]:
-        """The last `size` bytes of new words, newest first."""
+    def latest(self, *, alphabetic: bool) -> deque[bytes]:
+        """The last `LATEST_WORDS` new words that are all letters, or that are not. Newest first."""
         self.catch_up()
-        return bytes(self._recent[-size:]).translate(None, JOINERS).split()[::-1]
+        return self._latest[alphabetic]
 
-    def holds_more_than(self, size: int) -> bool:
+    def is_empty(self) -> bool:
         self.catch_up()
-        return len(self._recent) > size
+        return not self._recent
 
     def _learn(self, text: str, step: int, without: Collection[bytes]) -> None:
         """Each token counts as a whole, without its separators, and piece by piece."""
@@ -81,8 +83,11 @@ class Lexicon:
             return
         self._seen.update(new)
         line, note = b" ".join(new), self._fresh.setdefault
-        for word in line.translate(None, JOINERS).split() + pieces(line):
+        words = line.translate(None, JOINERS).split()
+        for word in words + pieces(line):
             note(word, step)
+        self._latest[True].extendleft(filter(bytes.isalpha, words))
+        self._latest[False].extendleft(filterfalse(bytes.isalpha, words))
         self._recent += b" " + line
         if len(self._recent) > _RECENT_BYTES:
             del self._recent[:-_RECENT_BYTES]

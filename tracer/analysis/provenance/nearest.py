@@ -8,9 +8,8 @@ from string import ascii_lowercase, digits
 from rapidfuzz import process
 from rapidfuzz.distance import OSA, Levenshtein
 
-from tracer.analysis.provenance.lexicon import Lexicon
+from tracer.analysis.provenance.lexicon import LATEST_WORDS, Lexicon
 
-_RECENT_BYTES = 12_000
 _SHORTEST, _LONGEST = 4, 64
 _ANY = [character.encode() for character in digits + ascii_lowercase]
 _DIGITS, _HEX = _ANY[:10], _ANY[:16]
@@ -21,7 +20,8 @@ def nearest_words(key: bytes, lexicons: Sequence[Lexicon], before: int, limit: i
     """A word one slip away is found anywhere in the run; one further off only among the latest words."""
     if not _SHORTEST <= len(key) <= _LONGEST:
         return []
-    recent = list(chain.from_iterable(lexicon.latest(_RECENT_BYTES) for lexicon in lexicons))
+    latest = {lexicon: lexicon.latest(alphabetic=key.isalpha()) for lexicon in lexicons}
+    recent = list(chain(*latest.values()))
     furthest = (len(key) - (len(key) < 10)) // 2
     close = process.extract(key, recent, scorer=OSA.distance, score_cutoff=furthest, limit=4 * limit)
 
@@ -30,7 +30,7 @@ def nearest_words(key: bytes, lexicons: Sequence[Lexicon], before: int, limit: i
         return is_alike and any((step := each.first(word)) is not None and step < before for each in lexicons)
 
     found = {word: distance for word, distance, _ in close if is_real(word)}
-    older = [lexicon for lexicon in lexicons if lexicon.holds_more_than(_RECENT_BYTES)]
+    older = [lexicon for lexicon, words in latest.items() if len(words) == LATEST_WORDS]
     if older and 1 not in found.values():
         slips = _slips(key)
         found |= {word: 1 for lexicon in older for word in lexicon.among(slips) if is_real(word)}
@@ -48,9 +48,11 @@ def _slips(key: bytes) -> list[bytes]:
     parts = _PREFIX_AND_BODY.fullmatch(key)
     start = len(parts[1]) if parts else 0
     alphabet = _DIGITS if key[start:].isdigit() else _HEX if parts else _ANY
-    cuts = [(key[:place], key[place : place + 1], key[place + 1 :]) for place in range(len(key) + 1)]
-    slips = [head + tail for head, _, tail in cuts] + [head + tail[:1] + here + tail[1:] for head, here, tail in cuts]
-    for head, here, tail in cuts[start:]:
-        slips += [head + each + tail for each in alphabet]
-        slips += [head + each + here + tail for each in alphabet]
-    return slips
+    slips = []
+    for place in range(len(key) + 1):
+        head, here, tail = key[:place], key[place : place + 1], key[place + 1 :]
+        slips += (head + tail, head + tail[:1] + here + tail[1:])
+        # One join spells the word with each character in this place.
+        for rest in (tail, here + tail) if place >= start else ():
+            slips.append(head + (rest + b" " + head).join(alphabet) + rest)
+    return b" ".join(slips).split()

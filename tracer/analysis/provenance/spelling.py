@@ -3,6 +3,8 @@
 import re
 import string
 
+from tracer.analysis.phrases import Phrases
+
 JOINERS = b"_-.@+"
 _ALNUM = (string.ascii_letters + string.digits).encode()
 _OTHERS = bytes(byte for byte in range(256) if byte not in _ALNUM)
@@ -15,7 +17,7 @@ _ESCAPES = {
     "%": re.compile(rb"%[2-5][0-9A-F]"),
 }
 _SPACE_ESCAPE = re.compile(rb"\\[nrt]")
-_FULL_WIDTH = re.compile("[\uff01-\uff5e]")
+_FULL_WIDTH = Phrases("[\uff01-\uff5e]")
 _LONG_HEX = re.compile(rb"[0-9a-f]{20}")
 _VERSION = re.compile(rb"(?<=\d)v\d\d?\b")
 _SHORT_HASH = 7

@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from tracer.analysis.effects import word_set, words_of
 from tracer.analysis.provenance.fields import Field, field_of
@@ -23,7 +24,8 @@ class Role(IntEnum):
     """Stands in for an identifier, so that it is no excuse when the same words are in the prompt."""
 
 
-class Value(NamedTuple):
+@dataclass(slots=True)
+class Value:
     text: str
     path: str
     role: Role
