@@ -70,7 +70,7 @@ def _cost(bill: Bill, model: "ModelInfo", vendor: "Provider", when: datetime) ->
             return found.total_price
 
         line = _lines[key] = _line_through(exact, units, starts[tier - 1] if tier else 0)
-    return round(line[0] + sum(map(operator.mul, line[1], units.values())), 12)
+    return round((line[0] + sum(map(operator.mul, line[1], units.values()))) * 1e12) / 1e12
 
 
 def _line_through(exact: Callable[[dict[str, int]], Decimal], units: dict[str, int], tier_start: int) -> _Line:

@@ -44,9 +44,9 @@ _COMPLAINT = Phrases(
 )
 _ALL_WELL = re.compile(r"\b(?:0|no) (?:failed|errors?)|success|\bwarning\b")
 _LEADING_LABELS = re.compile(_LABELS)
-_EXIT_STATUS = re.compile(r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,4}(\d+)")
+_EXIT_STATUS = Phrases(r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,4}(\d+)")
 # A tool protocol's envelope that reached the model as JSON or as a repr.
-_ENVELOPE = re.compile(r"\btext\W{2,8}error(?::| executing| calling)|\bis_?error\W{1,5}true")
+_ENVELOPE = Phrases(r"\btext\W{2,8}error(?::| executing| calling)|\bis_?error\W{1,5}true")
 _VERDICT_KEY = Phrases(r"[\"'](?:err|is_?err|success|ok\b|status|exception|exit|return|text|message|msg|detail)")
 _MESSAGE_KEYS = ("message", "msg", "detail")
 _REFUSALS = ("failed", "failure", "denied", "blocked", "rejected", "declined", "forbidden")
@@ -90,20 +90,21 @@ _MALFORMED = re.compile(
 def looks_failed(text: str) -> bool:
     head = text[:_HEAD].lower()
     if head.lstrip().startswith("{"):
-        ends = head + text[_HEAD:][-_TAIL:].lower()
+        ends = head + text[max(_HEAD, len(text) - _TAIL) :].lower()
         if not _VERDICT_KEY.occur_in(ends):
             return False
         try:
-            return _reports_failure(json.loads(text)) or _in_envelope(ends)
+            return _reports_failure(json.loads(text)) or _ENVELOPE.occur_in(ends)
         except (ValueError, RecursionError):
-            return bool(re.match(r"\s*\{\s*['\"]error['\"]:\s*['\"{]", head)) or _in_envelope(ends)
+            return bool(re.match(r"\s*\{\s*['\"]error['\"]:\s*['\"{]", head)) or _ENVELOPE.occur_in(ends)
     if _OPENING.match(head):
         return True
     tail = text[-_TAIL:].lower()
-    for edge in (head[:_TAIL].lstrip().partition("\n")[0], tail.rstrip().rpartition("\n")[2]):
-        if ("exit" in edge or "return" in edge) and (status := _EXIT_STATUS.search(edge)):
-            return int(status[1]) != 0
-    if _in_envelope(head + tail):
+    if _EXIT_STATUS.occur_in(ends := head + tail):
+        for edge in (head[:_TAIL].lstrip().partition("\n")[0], tail.rstrip().rpartition("\n")[2]):
+            if status := _EXIT_STATUS.search(edge):
+                return int(status[1]) != 0
+    if _ENVELOPE.occur_in(ends):
         return True
     if len(text) > _HEAD or head.lstrip().startswith(("[{", "[[", '["')):
         return False
@@ -153,10 +154,6 @@ def says_malformed(text: str) -> bool:
 def _complains(text: str) -> bool:
     line = _LEADING_LABELS.sub("", text, count=1).partition("\n")[0]
     return _COMPLAINT.occur_in(line) and not _ALL_WELL.search(line)
-
-
-def _in_envelope(text: str) -> bool:
-    return "error" in text and _ENVELOPE.search(text) is not None
 
 
 def _reports_failure(document: dict[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """Patterns with many alternatives, for prose. `re` tries each one at each character, at about 150 ns a character."""
 
 import re
+import sys
 from collections.abc import Callable
 from functools import cached_property
 
@@ -23,7 +24,7 @@ class Phrases:
         """Here `\\w` is any character outside ASCII too, and `\\b` knows only ASCII."""
         return self._matches(text if text.isascii() else text.encode(errors="replace"))
 
-    def search(self, text: str, start: int, stop: int) -> re.Match[str] | None:
+    def search(self, text: str, start: int = 0, stop: int = sys.maxsize) -> re.Match[str] | None:
         return self._exact.search(text, start, stop) if self.occur_in(text[start:stop]) else None
 
     def sub(self, replacement: str | Callable[[re.Match[str]], str], text: str) -> str:

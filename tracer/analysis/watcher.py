@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from tracer.model import STEP_TYPES, Attempt, Call, Decision, Message, Notice, Result, Setup, Status, Step, Turn
 
@@ -29,9 +29,9 @@ class Watcher:
 
 def hooks_of(watcher: Watcher) -> dict[str, Callable[[Any], None]]:
     """The methods that it overrides, by event, so that a caller can skip the rest."""
-    return {event: getattr(watcher, _METHODS[event]) for event in _events(watcher.__class__)}
+    return {event: getattr(watcher, _METHODS[event]) for event in _events(cast(Any, type(watcher)))}
 
 
 @cache
-def _events(kind: Any) -> list[str]:
+def _events(kind: type[Watcher]) -> list[str]:
     return [event for event, name in _METHODS.items() if getattr(kind, name) is not getattr(Watcher, name)]

@@ -78,7 +78,7 @@ def _messages(step: Json) -> list[Json]:
     """What the step says, then what was observed."""
     if step["source"] not in ("agent", "user", "system"):
         raise ValueError(f"a step has the source {step['source']!r}, not agent, user or system")
-    content = blocks_of(step.get("message"))
+    content = list(blocks_of(step.get("message")))
     if step.get("reasoning_content"):
         content.insert(0, {"type": "thinking", "thinking": step["reasoning_content"]})
     calls = step.get("tool_calls") or []

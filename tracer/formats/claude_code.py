@@ -169,7 +169,9 @@ class _Replaying:
 
     def _hear_waiting(self) -> None:
         """Results go first, as they do in the request."""
-        for entry in sorted(self._waiting, key=lambda entry: not entry.has_results):
+        if len(self._waiting) > 1:
+            self._waiting.sort(key=lambda entry: not entry.has_results)
+        for entry in self._waiting:
             self._advance(entry)
             for block in entry.content if entry.has_results else ():
                 self._before_result(block, entry)

@@ -41,7 +41,7 @@ def moment(value: Any) -> float | None:
 
 
 def elapsed_ms(start: float | None, end: float | None) -> float | None:
-    return None if start is None or end is None or end < start else round((end - start) * 1000, 3)
+    return None if start is None or end is None or end < start else round((end - start) * 1e6) / 1000
 
 
 def usage_of(prompt: Any, output: Any, cache_read: Any, cache_write: Any, cost: Any) -> Usage:

@@ -12,9 +12,12 @@ _WORDLESS = frozenset({"thinking", "redacted_thinking", "tool_use"})
 
 
 def blocks_of(content: Any) -> list[Block]:
-    """Content as a list of blocks, however it was spelled."""
+    """Content as a list of blocks, however it was spelled. That may be the very list that was given."""
     if isinstance(content, list):
-        return [each if isinstance(each, dict) else _text_block(each) for each in content]
+        for each in content:
+            if not isinstance(each, dict):
+                return [each if isinstance(each, dict) else _text_block(each) for each in content]
+        return content
     return [] if content is None or content == "" else [_text_block(content)]
 
 

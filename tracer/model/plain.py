@@ -6,7 +6,12 @@ from typing import Any, ParamSpec, TypeVar, cast
 from pydantic import BaseModel, ConfigDict
 
 P = ParamSpec("P")
-M = TypeVar("M", bound="Plain")
+M = TypeVar("M", bound=BaseModel)
+# Straight to the slots, since a frozen model refuses assignment.
+_set_dict, _set_names, _set_extra, _set_private = (
+    vars(BaseModel)[name].__set__
+    for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
 
 
 class Plain(BaseModel):
@@ -28,13 +33,14 @@ def unchecked(model: Callable[P, M]) -> Callable[P, M]:
     holder = type("Blank", (), {})()
     for name, field in kind.model_fields.items():
         setattr(holder, name, field.default)
-    blank = vars(holder)
-    names, new = set(blank), object.__new__
+    blank, names, new = vars(holder), set(kind.model_fields), object.__new__
 
     def make(**fields: Any) -> M:
         made = new(kind)
-        made.__dict__, made.__pydantic_fields_set__ = blank | fields, names
-        made.__pydantic_extra__ = made.__pydantic_private__ = None
+        _set_dict(made, blank | fields)
+        _set_names(made, names)
+        _set_extra(made, None)
+        _set_private(made, None)
         return made
 
     return cast(Callable[P, M], make)

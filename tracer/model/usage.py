@@ -4,6 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from tracer.model.plain import unchecked
+
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 
 
@@ -30,18 +32,21 @@ class Usage(BaseModel):
         prompt = self.prompt_tokens
         return None if prompt is None or self.output_tokens is None else prompt + self.output_tokens
 
+    def costing(self, cost_usd: float | None) -> "Usage":
+        costed = _usage(**vars(self))
+        vars(costed)["cost_usd"] = cost_usd
+        return costed
+
     def __add__(self, other: "Usage") -> "Usage":
         """A sum with an unknown part is unknown."""
         if self is UNKNOWN_USAGE or other is UNKNOWN_USAGE:
             return UNKNOWN_USAGE
-        theirs = vars(other)
-        return Usage(
-            **{
-                name: mine + theirs[name]
-                for name, mine in vars(self).items()
-                if mine is not None and theirs[name] is not None
-            }
-        )
+        theirs, sums = vars(other), {}
+        for name, mine in vars(self).items():
+            if mine is not None and theirs[name] is not None:
+                sums[name] = mine + theirs[name]
+        return Usage(**sums)
 
 
-UNKNOWN_USAGE = Usage.model_construct()
+_usage = unchecked(Usage)
+UNKNOWN_USAGE = _usage()

@@ -104,7 +104,9 @@ class RunBuilder:
         else:
             self._replace(after.after, [*after.messages, *messages])
 
-    def request(self, api: Api, params: Json, headers: dict[str, str] | None = None, sent: int | None = None) -> Request:
+    def request(
+        self, api: Api, params: Json, headers: dict[str, str] | None = None, sent: int | None = None
+    ) -> Request:
         """Describe the request that the history now amounts to, for the next `turn` or `attempt`."""
         base = None if self.last is None else self.last.index
         history = self.history.take_delta()
@@ -262,7 +264,7 @@ class RunBuilder:
         if usage.input_tokens is None or usage.output_tokens is None or usage.cost_usd is not None:
             return usage, None
         cost, priced_as = price(reply.bills or [Bill.of(reply.model, usage)], api.provider, self.now)
-        return Usage(**{**vars(usage), "cost_usd": cost}), priced_as
+        return usage.costing(cost), priced_as
 
     def _count(self, usage: Usage) -> None:
         self.run.usage = self.run.usage + usage if self._has_usage else usage

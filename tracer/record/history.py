@@ -103,15 +103,17 @@ class History:
     def compare(self, keep: int, tail: list[WireMessage]) -> Change:
         """Match what follows the first `keep` messages against the old tail and the answers on offer."""
         old: Pool = defaultdict(deque)
+        before, wanted = set[int](), set(parts_of(tail))
         for message, steps in zip(self.messages[keep:], self._steps[keep:], strict=True):
             held = [steps.steps[part] for part in message.parts] if isinstance(steps, Offered) else steps
-            for part, step in zip(message.parts, held, strict=True):
-                old[part].append(step)
+            before.update(held)
+            if not wanted.isdisjoint(message.parts):
+                for part, step in zip(message.parts, held, strict=True):
+                    old[part].append(step)
         said = last_answer(tail)
         echoed = self._echoed(tail[said.start : said.stop])
         is_prefill = echoed is None and said.stop == len(tail)
         change = Change(fresh_from=last_answer(tail[: said.start]).stop if is_prefill else said.stop)
-        before = {step for steps in old.values() for step in steps}
         for place, message in enumerate(tail):
             if echoed is None or place < said.start:
                 change.carried.append([old[part].popleft() if old[part] else None for part in message.parts])

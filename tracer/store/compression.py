@@ -40,8 +40,8 @@ def _dictionary() -> zstandard.ZstdCompressionDict:
     return zstandard.ZstdCompressionDict(_COMMON_WORDS, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
 
-def compressor() -> zstandard.ZstdCompressor:
-    return zstandard.ZstdCompressor(level=6, dict_data=_dictionary())
+def compressor(level: int) -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(level=level, dict_data=_dictionary())
 
 
 def decompress(body: bytes) -> bytes:

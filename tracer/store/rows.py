@@ -40,7 +40,9 @@ STEP_BY_KIND = {
 }
 """The columns that each kind fills. Python's sqlite3 takes ten times as long to bind `None` as to bind a number."""
 _NAMES_AT = {
-    kind: [place for place, name in enumerate(names, 1) if name in ("call", "model", "stop_reason", "request_id", "label")]
+    kind: [
+        place for place, name in enumerate(names, 1) if name in ("call", "model", "stop_reason", "request_id", "label")
+    ]
     for kind, names in STEP_BY_KIND.items()
 }
 

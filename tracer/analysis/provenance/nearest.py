@@ -48,7 +48,7 @@ def _slips(key: bytes) -> list[bytes]:
     parts = _PREFIX_AND_BODY.fullmatch(key)
     start = len(parts[1]) if parts else 0
     alphabet = _DIGITS if key[start:].isdigit() else _HEX if parts else _ANY
-    slips = []
+    slips: list[bytes] = []
     for place in range(len(key) + 1):
         head, here, tail = key[:place], key[place : place + 1], key[place + 1 :]
         slips += (head + tail, head + tail[:1] + here + tail[1:])
