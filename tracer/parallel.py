@@ -3,14 +3,14 @@
 import gc
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
+    from multiprocessing.process import BaseProcess
 
 Item = TypeVar("Item")
 Out = TypeVar("Out")
@@ -31,7 +31,11 @@ def parallel_map(function: Callable[[Item], Out], items: Iterable[Item], *, larg
     if not (large and can_fork()):
         yield from map(function, items)
         return
-    with _workers(cores(), function) as pool:
+    from concurrent.futures import Future, ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    pool = ProcessPoolExecutor(cores(), get_context("fork"), _start, (function,))
+    try:
         pending: deque[Future[Out]] = deque()
         for item in items:
             pending.append(pool.submit(_do, item))
@@ -39,16 +43,24 @@ def parallel_map(function: Callable[[Item], Out], items: Iterable[Item], *, larg
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-@contextmanager
-def meanwhile(work: Callable[[], Out], *, large: bool) -> Iterator[Callable[[], Out]]:
-    """Gives a function for the work's result. A `large` job starts at once on another core, forked as above."""
-    if not (large and can_fork()):
-        yield work
-        return
-    with _workers(1, lambda _: work()) as pool:
-        yield pool.submit(_do, None).result
+def forked(work: Callable[[], object]) -> "BaseProcess":
+    """Start work in a copy of this process, if `can_fork`. All that it tells is its exit code."""
+    from multiprocessing import get_context
+
+    def quietly() -> None:
+        _settle_in()
+        try:
+            work()
+        except Exception:
+            sys.exit(1)
+
+    process = get_context("fork").Process(target=quietly)
+    process.start()
+    return process
 
 
 def can_fork() -> bool:
@@ -56,22 +68,14 @@ def can_fork() -> bool:
     return cores() > 1 and threading.active_count() == 1 and hasattr(os, "fork")
 
 
-@contextmanager
-def _workers(count: int, function: Callable[[Any], Any]) -> Iterator["Executor"]:
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    pool = ProcessPoolExecutor(count, get_context("fork"), _start, (function,))
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def _start(function: Callable[[Any], Any]) -> None:
     global _work
     _work = function
-    gc.freeze()  # collecting what the parent made would copy all of it, and could close its database
+    _settle_in()
+
+
+def _settle_in() -> None:
+    gc.freeze()  # collecting what the parent made would copy all of it
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker without a traceback of its own
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

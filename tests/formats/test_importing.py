@@ -8,7 +8,7 @@ from tests.formats.samples import Session, lines, session, text_of, tool_result,
 from tests.support import cli
 from tracer.api import importing
 from tracer.api.database import Database
-from tracer.formats import read_runs, storing, trace
+from tracer.formats import read_runs, slices, trace
 from tracer.rules import Settings
 from tracer.store import Store
 
@@ -88,7 +88,7 @@ def test_growth_writes_only_the_end_and_keeps_dismissals(take, db, monkeypatch):
 
 
 def test_a_long_run_lets_other_writers_in_and_is_completed_after_an_interruption(take, tmp_path, db, monkeypatch):
-    monkeypatch.setattr(storing, "STEPS_AT_ONCE", 20)
+    monkeypatch.setattr(slices, "STEPS_AT_ONCE", 20)
     (tmp_path / "log.jsonl").write_text(str(long_session(40)))
 
     def interrupt(_done):

@@ -18,10 +18,10 @@ class Phrases:
     """
 
     def __init__(self, pattern: str) -> None:
-        self._pattern = pattern
+        self.pattern = pattern
 
     def occur_in(self, text: str) -> bool:
-        """Here `\\w` is any character outside ASCII too, and `\\b` knows only ASCII."""
+        """Here `\\w` is any character outside ASCII too, `\\b` knows only ASCII, and `$` is only the very end."""
         return self._matches(text if text.isascii() else text.encode(errors="replace"))
 
     def search(self, text: str, start: int = 0, stop: int = sys.maxsize) -> re.Match[str] | None:
@@ -32,9 +32,9 @@ class Phrases:
 
     @cached_property
     def _exact(self) -> re.Pattern[str]:
-        return re.compile(self._pattern)
+        return re.compile(self.pattern)
 
     @cached_property
     def _matches(self) -> Callable[[str | bytes], bool]:
-        pattern = re.sub(r"\\.", lambda escape: _ROUGHLY.get(escape[0], escape[0]), self._pattern)
+        pattern = re.sub(r"\\.", lambda escape: _ROUGHLY.get(escape[0], escape[0]), self.pattern)
         return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")).isinstance_python

@@ -7,18 +7,22 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 from tracer.api import run as api
 from tracer.api.database import Database
 from tracer.errors import TracerError
 from tracer.model import Finding, Json, Run, Setup, Steps
-from tracer.parallel import cores, parallel_map
-from tracer.rules import Settings, check
+from tracer.parallel import can_fork, cores, parallel_map
+from tracer.rules import Checker, Checks, Settings, check
+from tracer.rules.checker import in_order
 from tracer.store import RunFilter
 from tracer.store.findings import findings_by_run
 
 WhatIf = Callable[[Run], list[Finding]]
 _LARGE_BYTES = 200_000
+_LONG_RUN_BYTES = range(8 * 2**20, 256 * 2**20)
+"""A file of one run that repays being read by two processes, and fits in memory twice."""
 _MANY_RUNS = 100
 _DRIFT = "tool-drift"
 
@@ -45,6 +49,11 @@ class Checked:
         fields = {name: each for name, each in vars(finding).items() if name != "dismissed"}
         evidence = [vars(each) for each in finding.evidence]
         return {"run": self.name, "run_id": self.id, **fields, "evidence": evidence, "number": number}
+
+
+class _Share(NamedTuple):
+    families: list[list[Checked]]
+    warnings: list[str]
 
 
 def with_policy(path: Path) -> WhatIf:
@@ -91,7 +100,7 @@ def _summary(run: Run, what_if: WhatIf | None, file: str | None = None, family: 
 
 
 def _check_files(database: Database, files: list[str], what_if: WhatIf | None) -> dict[str, list[Checked]]:
-    """A file that would keep one core busy long after the others is shared among them."""
+    """A file that would keep one core busy long after the others is shared among them, run by run."""
     if not files:
         return {}
     from tracer.formats import holds_many
@@ -105,31 +114,52 @@ def _check_files(database: Database, files: list[str], what_if: WhatIf | None) -
     jobs = [(file, (share, count)) for file, count in counts.items() for share in range(count)]
     _ = database.settings.rules  # imported once, before the workers start
     database.close()
-    large = len(jobs) > 1 and total > _LARGE_BYTES
-    shares = iter(list(parallel_map(lambda job: _check_share(database, what_if, *job), jobs, large=large)))
-    found = {}
+    if len(jobs) == 1 and total in _LONG_RUN_BYTES and can_fork():
+        shares = [_check_in_teams(database.settings, what_if, files[0])]
+    else:
+        large = len(jobs) > 1 and total > _LARGE_BYTES
+        shares = list(parallel_map(lambda job: _check_share(database.checks, what_if, *job), jobs, large=large))
+    for warning in dict.fromkeys(warning for share in shares for warning in share.warnings):
+        logging.getLogger("tracer").warning("tracer: %s", warning)
+    found, families = {}, (share.families for share in shares)
     for file, count in counts.items():
-        in_order = chain.from_iterable(zip_longest(*islice(shares, count), fillvalue=[]))
-        found[file] = [run for family in in_order for run in family]
+        found[file] = [run for row in zip_longest(*islice(families, count), fillvalue=[]) for run in chain(*row)]
         if not found[file]:
             raise TracerError(f"{file} holds no run.")
     return found
 
 
-def _check_share(database: Database, what_if: WhatIf | None, file: str, share: tuple[int, int]) -> list[list[Checked]]:
+def _check_in_teams(settings: Settings, what_if: WhatIf | None, file: str) -> _Share:
+    """One run cannot be shared, but the rules can. Those that stand on provenance are about half of the work."""
+    from tracer.analysis.provenance import Provenance
+
+    names = Checker(settings).users_of(Provenance)
+    teams = [[rule for rule in settings.rules if (rule.name in names) == wanted] for wanted in (True, False)]
+    first, second = parallel_map(
+        lambda team: _check_share(Checks(settings, teams[team]), what_if if team == 0 else None, file),
+        range(2),
+        large=True,
+    )
+    runs, others = (list(chain(*share.families)) for share in (first, second))
+    if [run.id for run in runs] != [run.id for run in others]:  # a sub-agent was added between the two readings
+        return _check_share(Checks(settings), what_if, file)
+    for run, other in zip(runs, others, strict=True):
+        run.findings = in_order([*run.findings, *other.findings])
+    return first
+
+
+def _check_share(checks: Checks, what_if: WhatIf | None, file: str, share: tuple[int, int] = (0, 1)) -> _Share:
     from tracer.formats import read_families
     from tracer.formats.source import Source
 
-    source, problems = Source(Path(file)), list[str]()
+    source, problems = Source(Path(file), on_growth=lambda run, _: checks.advance(run)), list[str]()
     families = [
-        [_summary(database.checked(run), what_if, file, family) for run in family]
+        [_summary(checks.renew(run), what_if, file, family) for run in family]
         for family in read_families(source, problems, share)
     ]
     if problems:
         raise TracerError(problems[0])
-    for warning in source.warnings:
-        logging.getLogger("tracer").warning("tracer: %s", warning)
-    return families
+    return _Share(families, list(source.warnings))
 
 
 def _compare_tools(runs: Iterable[Checked], settings: Settings) -> None:

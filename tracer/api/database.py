@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import threading
-from collections.abc import Set
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +17,7 @@ from tracer.text import plural
 if TYPE_CHECKING:
     from tracer import model
     from tracer.api.run import Run
-    from tracer.rules import Settings
+    from tracer.rules import Checks, Settings
 
 PathLike = str | os.PathLike[str]
 _MANY_RUNS = 40
@@ -55,6 +54,12 @@ class Database(Overview):
 
         return Settings.find()
 
+    @property
+    def checks(self) -> "Checks":
+        from tracer.rules import Checks
+
+        return Checks(self.settings)
+
     def runs(self, *, limit: int | None = None, **conditions: Any) -> list[dict[str, Any]]:
         """What `tracer ls --json` prints, newest first. The conditions are those of `RunFilter`."""
         which = run_filter(conditions)
@@ -78,7 +83,8 @@ class Database(Overview):
         if os.path.isfile(reference):
             from tracer.formats import read_runs
 
-            read = [self.checked(run) for run in read_runs(Path(reference))]
+            checks = self.checks
+            read = [checks.renew(run) for run in read_runs(Path(reference), on_growth=checks.advance)]
             runs = [Run.of(run, file=read) for run in read]
             if not runs:
                 raise TracerError(f"{reference} holds no run.")
@@ -122,18 +128,9 @@ class Database(Overview):
         for _ in parallel_map(self._recheck_share, shares, large=True):
             pass
 
-    def checked(
-        self, run: "model.Run", earlier: "model.Run | None" = None, dismissed: Set[str] = frozenset()
-    ) -> "model.Run":
-        """Give a run its findings under today's rules. Those that were dismissed stay so."""
-        from tracer.rules import recheck
-
-        recheck(run, self.settings, earlier, dismissed)
-        return run
-
     def _recheck(self, run_id: str) -> "model.Run":
         store = self.store
-        run = self.checked(store.load(run_id), store.drifted_from(run_id), store.dismissed(run_id))
+        run = self.checks.renew(store.load(run_id), store.drifted_from(run_id), store.dismissed(run_id))
         # Stored findings only save time: a database that cannot be written can still be read.
         with contextlib.suppress(TracerError):
             store.save_findings(run_id, len(run.steps), run.findings, self.settings.key)

@@ -11,6 +11,7 @@ from tracer.formats import UnknownFormatError, holds_many, read_families
 from tracer.formats.claude_code import projects_folder
 from tracer.formats.source import Source
 from tracer.formats.storing import Imported, Storing
+from tracer.model import Run
 from tracer.parallel import cores, parallel_map
 from tracer.rules import Settings
 from tracer.store import Store
@@ -18,8 +19,8 @@ from tracer.store import Store
 _LARGE = 2 * 2**20
 """Bytes of input that repay starting more processes."""
 _GZIP_GAIN = 8
-_READING = 0.3
-"""The part of a file's time that reading it takes, for the progress bar."""
+_READ, _BUILT = 0.2, 0.9
+"""How far along a file of one long run is at those points, for the progress bar."""
 
 
 @dataclass
@@ -120,12 +121,18 @@ def _import(job: list[_Part], db: Path, settings: Settings | None, advance: Call
 def _import_part(part: _Part, storing: Storing, report: Report, advance: Callable[[float], None]) -> None:
     """A file that yields runs while it is being read is as far along as the reading."""
     found = 0
-    source = Source(part.path, lambda fraction: advance(fraction if found else fraction * _READING))
+
+    def follow(run: Run, fraction: float) -> None:
+        storing.follow(run, fraction)
+        if not found:
+            advance(_READ + fraction * (_BUILT - _READ))
+
+    source = Source(part.path, lambda fraction: advance(fraction if found else fraction * _READ), follow)
     before = len(report.problems)
     try:
         for family in read_families(source, report.problems, part.share):
             found += len(family)
-            storing.add(family, lambda fraction: advance(_READING + fraction * (1 - _READING)))
+            storing.add(family, lambda fraction: advance(fraction))
     except UnknownFormatError as error:
         if part.named:
             report.problems.append(str(error))

@@ -5,12 +5,11 @@ A format that can be read is a module with `recognises(first document)` and `rea
 """
 
 import contextlib
-import gc
 import json
 import logging
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
@@ -19,6 +18,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tracer.collector import uncollected
 from tracer.errors import TracerError
 from tracer.formats import cassette
 from tracer.formats.source import Source, check_depth, too_deep
@@ -36,9 +36,9 @@ class UnknownFormatError(TracerError):
     """The file is of no kind that can be imported."""
 
 
-def read_runs(path: Path, *, mask: bool = True) -> Iterator[Run]:
+def read_runs(path: Path, *, mask: bool = True, on_growth: Callable[[Run], object] = lambda run: None) -> Iterator[Run]:
     """The runs in a file, masked and unchecked. Raises `TracerError` for the first problem, after all that is sound."""
-    source, problems = Source(path, mask=mask), list[str]()
+    source, problems = Source(path, on_growth=lambda run, _: on_growth(run), mask=mask), list[str]()
     for family in read_families(source, problems):
         yield from family
     if problems:
@@ -53,11 +53,11 @@ def read_families(source: Source, problems: list[str], share: tuple[int, int] = 
     What cannot be read goes to `problems`, and does not stop what can. Raises `UnknownFormatError`.
     """
     with _noting(source, problems):
-        with _uncollected():
+        with uncollected():
             reader, documents = _recognise(source)
         for build in islice(reader.read(source, documents), share[0], None, share[1]):
             runs = []
-            with _noting(source, problems), _uncollected():
+            with _noting(source, problems), uncollected():
                 runs = _checked(build())
             yield runs
     if source.damaged:
@@ -96,18 +96,6 @@ def _checked(runs: list[Run]) -> list[Run]:
     for run in runs:
         check_depth([step.arguments for step in run.steps if type(step) is Call])
     return runs
-
-
-@contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """Reading makes many objects and no garbage, and the collector would go over them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextlib.contextmanager

@@ -97,6 +97,7 @@ class _Replaying:
         """For each turn's entry: where its message stands in the history."""
         self._last_answer: Entry | None = None
         self._setup: Params | None = None
+        self._last_line = chain.entries[-1].line
 
     def finish(self) -> Run:
         chain = self._chain
@@ -164,6 +165,7 @@ class _Replaying:
         builder.now = builder.now or entry.started
         duration = elapsed_ms(builder.now, entry.ended)
         self._dialogue.answer(reply, duration_ms=duration, request_id=entry.request_id)
+        self._source.turn_built(builder.run, entry.line / self._last_line)
         offered = builder.history.offered[-1]
         self._answers[entry.number], self._last_answer = (offered.after, offered.messages[0]), entry
 

@@ -88,14 +88,15 @@ def _build(conversation: Any, identity: str, source: Source, masker: Masker) -> 
     dialogue.builder.extend([message.silent for message in opening])
     if system is None and rest and any(block.get("type") == "tool_use" for block in rest[0].blocks):
         dialogue.unseen("The conversation starts with a tool call, so the file does not hold what the model was asked.")
+    history = dialogue.builder.history.messages
     for answering, group in groupby(rest, lambda message: message.role == "assistant"):
         if not answering:
             dialogue.builder.extend(list(group))
-        elif api is RESPONSES:  # where one answer is several items
-            _answer(dialogue, list(group))
-        else:
-            for message in group:
-                _answer(dialogue, [message])
+            continue
+        # In the Responses API one answer is several items.
+        for said in [list(group)] if api is RESPONSES else zip(group):
+            _answer(dialogue, list(said))
+            source.turn_built(dialogue.run, len(history) / len(messages))
     return [dialogue.builder.finish()]
 
 

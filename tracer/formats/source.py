@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tracer import jsonio
+from tracer.model import Run
 
 LARGEST_FILE = 2 * 2**30
 """After decompression."""
@@ -21,6 +22,7 @@ MOST_EXPANSION = 200
 """How many times its own size a gzip file may hold, unless that is less than `ALWAYS_EXPANDS_TO`."""
 ALWAYS_EXPANDS_TO = 64 * 2**20
 DEEPEST = 100
+TURNS_AT_ONCE = 500
 
 GZIP_MAGIC = b"\x1f\x8b"
 _BLANK_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
@@ -62,6 +64,8 @@ def parsed(value: Any) -> Any:
 class Source:
     path: Path
     on_read: Callable[[float], object] = lambda fraction: None
+    on_growth: Callable[[Run, float], object] = lambda run, fraction: None
+    """Sees a long run now and then while it is being built, with the fraction that is done."""
     mask: bool = True
     """Off, a trace file is taken as it stands. Only for a caller that stores and shows nothing."""
     line: int = 1
@@ -73,6 +77,10 @@ class Source:
     @property
     def stem(self) -> str:
         return self.path.name.partition(".")[0] or self.path.name
+
+    def turn_built(self, run: Run, fraction: float) -> None:
+        if run.turn_count % TURNS_AT_ONCE == 0:
+            self.on_growth(run, fraction)
 
     def warn(self, text: str) -> None:
         self.warnings[f"{self.path}: {text}"] = None

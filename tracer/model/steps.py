@@ -160,7 +160,7 @@ class Exchanged(Step):
 
     @property
     def thinking(self) -> str:
-        return "\n".join(str(block.get("thinking") or "") for block in self.content if "thinking" in block)
+        return "\n".join([str(block.get("thinking") or "") for block in self.content if "thinking" in block])
 
     @property
     def setup(self) -> Setup | None:
@@ -212,9 +212,11 @@ class Turn(Exchanged):
         return [cast(Attempt, self.siblings[index]) for index in self.attempt_steps]
 
     def summary(self) -> str:
-        kinds = dict.fromkeys(str(block.get("type")) for block in self.content)
-        calls = plural(self.call_count, "call") if self.call_count else ""
-        return one_line(self.text.strip() or self.thinking or calls or ", ".join(kinds) or "(empty)")
+        if words := self.text.strip() or self.thinking:
+            return one_line(words)
+        if self.call_count:
+            return plural(self.call_count, "call")
+        return one_line(", ".join(dict.fromkeys(str(block.get("type")) for block in self.content)) or "(empty)")
 
 
 class Result(Step):
@@ -317,4 +319,6 @@ _ALL_FIELDS = {kind: set(each.model_fields) for kind, each in STEP_TYPES.items()
 
 
 def _short(value: Any) -> str:
-    return _encode(value[:200] if isinstance(value, str | list) else value)
+    if type(value) is int:  # the encoder is quick only with strings
+        return str(value)
+    return _encode(value[:200] if isinstance(value, (str, list)) else value)

@@ -8,10 +8,10 @@ from tracer.rules.settings import Settings
 # Listing runs needs only the settings' key, and should not pay for the model or the rules.
 if TYPE_CHECKING:
     from tracer.rules.base import Rule
-    from tracer.rules.checker import Checker, check, recheck
+    from tracer.rules.checker import Checker, Checks, check
 
-__all__ = ["Checker", "Rule", "Settings", "check", "recheck"]
-_HOMES = {"Rule": "base", "Checker": "checker", "check": "checker", "recheck": "checker"}
+__all__ = ["Checker", "Checks", "Rule", "Settings", "check"]
+_HOMES = {"Rule": "base", "Checker": "checker", "Checks": "checker", "check": "checker"}
 
 
 def __getattr__(name: str) -> Any:

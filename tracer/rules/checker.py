@@ -1,23 +1,14 @@
 """Feeding a run's steps to the rules and keeping what they find."""
 
 from collections.abc import Callable, Iterable, Set
-from functools import partial
 from typing import Any, Protocol, TypeVar, cast
 
 from tracer.analysis.watcher import EVENTS, Watcher, hooks_of
-from tracer.model import STEP_TYPES, Finding, Run, Status, Step, Steps
-from tracer.parallel import can_fork, meanwhile
+from tracer.model import STEP_TYPES, Finding, Run, Status, Step
 from tracer.rules.base import Rule
 from tracer.rules.settings import Settings
 
 CRASH = "rule-crash"
-LONG_RUN = 5000
-"""Steps that repay starting another process."""
-# These need no provenance, and together take about as long as the rules that do.
-_APART = frozenset(
-    {"broken-pairing", "cache-break", "context-flood", "duplicate-write", "incomplete-run", "invalid-arguments"}
-    | {"missed-parallel", "unhelpful-error", "unknown-tool", "untrusted-instruction"}
-)
 
 
 class Index(Protocol):
@@ -62,7 +53,7 @@ class Checker:
 
     @property
     def findings(self) -> list[Finding]:
-        return _in_order(self._findings.values())
+        return in_order(self._findings.values())
 
     def shared(self, kind: Callable[[], IndexT]) -> IndexT:
         """An index that several rules stand on. Ask for it in `__init__`; it sees each step before the rules do."""
@@ -75,6 +66,10 @@ class Checker:
                 self._serves[hook] = self._users.setdefault(kind, [])
         self._users.setdefault(kind, []).append(self._starting)
         return cast(IndexT, self._indexes[kind])
+
+    def users_of(self, kind: Callable[[], Index]) -> list[str]:
+        """The rules that share an index."""
+        return self._users.get(kind, [])
 
     def feed(self, step: Step) -> list[Finding]:
         """Returns the findings that this step opened or revised."""
@@ -152,33 +147,45 @@ class Checker:
         )
 
 
-def check(run: Run, settings: Settings, earlier: Run | None = None) -> list[Finding]:
-    """A side run, such as for a title or a summary, is not the agent's own work, so it has no findings."""
-    if run.side:
-        return []
-    # A stored run is read through a connection, which must not cross a fork.
-    if not (len(run.steps) > LONG_RUN and isinstance(run.steps, Steps) and earlier is None and can_fork()):
-        return _check(run, settings, settings.rules, earlier)
-    apart = [rule for rule in settings.rules if rule.name in _APART]
-    with meanwhile(partial(_check, run, settings, apart), large=True) as others:
-        return _in_order([*_check(run, settings, [rule for rule in settings.rules if rule not in apart]), *others()])
-
-
-def _check(run: Run, settings: Settings, rules: list[type[Rule]], earlier: Run | None = None) -> list[Finding]:
-    checker = Checker(settings, earlier, rules=rules, is_followed=run.status == "running")
-    checker.feed_all(run.steps)
-    if run.status != "running":
-        checker.finish(run.status)
-    return checker.findings
-
-
-def _in_order(findings: Iterable[Finding]) -> list[Finding]:
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: (finding.step, finding.rule, finding.key))
 
 
-def recheck(run: Run, settings: Settings, earlier: Run | None = None, dismissed: Set[str] = frozenset()) -> None:
-    """Replace a run's findings. Those that it had dismissed, or whose keys are in `dismissed`, stay so."""
-    dismissed = dismissed | {finding.key for finding in run.findings if finding.dismissed}
-    run.findings = check(run, settings, earlier)
-    for finding in run.findings:
-        finding.dismissed = finding.key in dismissed
+class Checks:
+    """Checks whole runs. With `advance`, a run is checked as it is built, while its steps are in the CPU's cache."""
+
+    def __init__(self, settings: Settings, rules: list[type[Rule]] | None = None) -> None:
+        self._settings, self._rules = settings, rules
+        self._begun: dict[int, tuple[Run, Checker, int]] = {}
+
+    def advance(self, run: Run, earlier: Run | None = None) -> Checker:
+        if id(run) in self._begun:
+            _, checker, fed = self._begun[id(run)]
+        else:
+            checker, fed = Checker(self._settings, earlier, rules=self._rules, is_followed=run.status == "running"), 0
+        # A side run, such as for a title or a summary, is not the agent's own work.
+        checker.feed_all(() if run.side else run.steps[fed:] if fed else run.steps)
+        self._begun[id(run)] = run, checker, len(run.steps)
+        return checker
+
+    def findings(self, run: Run, earlier: Run | None = None) -> list[Finding]:
+        if run.side:
+            self._begun.pop(id(run), None)
+            return []
+        checker = self.advance(run, earlier)
+        del self._begun[id(run)]
+        if run.status != "running":
+            checker.finish(run.status)
+        return checker.findings
+
+    def renew(self, run: Run, earlier: Run | None = None, dismissed: Set[str] = frozenset()) -> Run:
+        """Replace a run's findings. Those that it had dismissed, or whose keys are in `dismissed`, stay so."""
+        dismissed = dismissed | {finding.key for finding in run.findings if finding.dismissed}
+        run.findings = self.findings(run, earlier)
+        for finding in run.findings:
+            finding.dismissed = finding.key in dismissed
+        return run
+
+
+def check(run: Run, settings: Settings, earlier: Run | None = None) -> list[Finding]:
+    return Checks(settings).findings(run, earlier)

@@ -2,8 +2,8 @@
 
 import json
 import sqlite3
+from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, overload
 
 from tracer.errors import TracerError
@@ -14,6 +14,7 @@ from tracer.store.rows import STEP, step_of
 from tracer.store.schema import LAST_PLACE, SHIFT
 
 _PAGE = 500
+_REMEMBERED = 64
 
 
 class RunReader:
@@ -49,7 +50,8 @@ class StoredSteps(StepSource):
     def __init__(self, reader: RunReader, length: int) -> None:
         super().__init__()
         self._reader, self._length = reader, length
-        self._one = lru_cache(maxsize=64)(lambda index: self._read(index, index + 1)[0])
+        self._latest: OrderedDict[int, Step] = OrderedDict()
+        """Those read last, in whatever way: rules and views look back at them."""
 
     def __len__(self) -> int:
         return self._length
@@ -91,6 +93,9 @@ class StoredSteps(StepSource):
         found = self._reader.between(sql, *span, failed, turn, *kinds)
         return found[0][0] if found else None
 
+    def _one(self, index: int) -> Step:
+        return self._latest.get(index) or self._read(index, index + 1)[0]
+
     def _select(self, start: int, stop: int) -> list[Any]:
         sql = f"SELECT place, {', '.join(STEP)} FROM step_rows WHERE place BETWEEN ? AND ?"
         return self._reader.all_between(sql, start, stop)
@@ -104,6 +109,9 @@ class StoredSteps(StepSource):
         if (vars(step).get("result_step") or 0) >= self._length:
             vars(step)["result_step"] = None
         step.bind(self)
+        self._latest[step.index] = step
+        if len(self._latest) > _REMEMBERED:
+            self._latest.popitem(last=False)
         return step
 
 

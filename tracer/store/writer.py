@@ -50,32 +50,36 @@ def pack(
     checked_with: str | None,
     *,
     since: Progress | None = None,
+    until: tuple[int, int] | None = None,
     revised: Collection[int] = (),
     findings: Mapping[str, Finding | None] | None = None,
     waiting: bool = False,
     held_until: float | None = None,
 ) -> Batch:
-    """By default the whole run with its findings. `checked_with` is `None` if the rules have not seen it."""
-    since = since or Progress()
-    if max(len(run.steps), len(run.messages)) > LAST_PLACE:
+    """By default the whole run with its findings. `checked_with` is `None` if the rules have not seen it.
+
+    `until` is how many of its steps and messages to take.
+    """
+    since, (steps, messages) = since or Progress(), until or (len(run.steps), len(run.messages))
+    if max(steps, messages) > LAST_PLACE:
         raise TracerError(f"Run {run.id} has more than {LAST_PLACE:,} steps, which is the limit.")
     packer = Packer(since.keys)
-    new = range(since.steps, len(run.steps))
-    changed = [*(index for index in revised if index < since.steps), *new]
+    new = range(since.steps, steps)
+    changed = [*(run.steps[index] for index in revised if index < since.steps), *run.steps[since.steps : steps]]
     responses = [(index, response) for index in new if (response := run.responses.get(index))]
     return Batch(
         header={
             **header_row(run),
-            "step_count": len(run.steps),
-            "message_count": len(run.messages),
+            "step_count": steps,
+            "message_count": messages,
             "checked_with": checked_with,
             "waiting": waiting,
             "held_until": held_until,
         },
-        steps=[step_row(run.steps[index], packer) for index in changed],
+        steps=[step_row(step, packer) for step in changed],
         messages=[
             (place, packer.cell(packer.whole(run.messages[place], longest=400)))
-            for place in range(since.messages, len(run.messages))
+            for place in range(since.messages, messages)
         ],
         responses=[(index, each.status, dump(each.headers), packer.compress(each.body)) for index, each in responses],
         content=packer.content,

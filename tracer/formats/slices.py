@@ -1,0 +1,121 @@
+"""Writing a long run in transactions too short to hold up a recorder, and on another core while it is being built."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tracer.model import UNKNOWN_USAGE, Request, Result, Run, Step
+from tracer.parallel import forked
+from tracer.store import Store
+from tracer.store.writer import Batch, Progress, pack
+
+if TYPE_CHECKING:
+    from multiprocessing.process import BaseProcess
+
+STEPS_AT_ONCE = 2000
+TOKENS_AT_ONCE = 2_000_000
+_BETWEEN_FORKS = 0.15
+"""Of the run. After a fork, every page that the builder touches is copied."""
+
+
+def weight(steps: Sequence[Step]) -> float:
+    """A transaction should hold about 1. Past that, the figure is only a lower bound."""
+    return len(steps) / STEPS_AT_ONCE + sum([step.tokens for step in steps[:STEPS_AT_ONCE]]) / TOKENS_AT_ONCE
+
+
+class Slices:
+    """Each slice leaves a sound, shorter run, which a second import completes like any that has grown."""
+
+    def __init__(self, run: Run, start: int = 0) -> None:
+        """The steps before `start` are stored already."""
+        self.run = run
+        self._stored = start, _messages_needed(run.steps[:start])
+        self._handed = self._stored
+        """How many steps and messages are stored, or will be once the writer is done."""
+        self._writer: BaseProcess | None = None
+        self._due_at = 0.0
+
+    def is_due(self, fraction: float) -> bool:
+        """Whether to `write_ahead`, now that this much of the run is built."""
+        return fraction >= self._due_at and not self._is_busy
+
+    def write_ahead(self, db: Path, fraction: float) -> None:
+        """Have another process write what has been built so far. No connection may be open."""
+
+        def write() -> None:
+            store = Store(db)
+            for batch in self._batches(*self._stored, is_whole=False):
+                store.write([batch])
+            store.close()
+
+        self._due_at = fraction + min(_BETWEEN_FORKS, (1 - fraction) / 2)
+        if self.wait():
+            with contextlib.suppress(OSError):  # then `write_rest` does it
+                self._writer, self._handed = forked(write), (len(self.run.steps), len(self.run.messages))
+
+    def wait(self) -> bool:
+        """For the other process. False if it failed: `write_rest` then does its work, and raises what it ran into."""
+        if self._writer is not None:
+            self._writer.join()
+            if self._writer.exitcode:
+                return False
+            self._stored = self._handed
+        return True
+
+    def write_rest(self, store: Store, on_progress: Callable[[float], object]) -> None:
+        batches = self._batches(*self._handed, is_whole=True)
+        packed = []
+        while self._is_busy and (batch := next(batches, None)):
+            packed.append(batch)
+        for batch in chain(packed, batches) if self.wait() else self._batches(*self._stored, is_whole=True):
+            store.write([batch])
+            on_progress(batch.header["step_count"] / len(self.run.steps))
+
+    @property
+    def _is_busy(self) -> bool:
+        return self._writer is not None and self._writer.is_alive()
+
+    def _batches(self, start: int, messages: int, *, is_whole: bool) -> Iterator[Batch]:
+        run, progress = self.run, Progress(start, messages)
+        rest = run.steps[start:]
+        # What follows a call can fill it in.
+        revised = {step.call_step for step in rest if type(step) is Result and step.call_step is not None}
+        taken = Counter(turn=run.turn_count, call=run.call_count) - _count(rest)
+        for steps in _parts(rest):
+            taken += _count(steps)
+            stop, needed = progress.steps + len(steps), max(progress.messages, _messages_needed(steps))
+            if is_whole and stop == len(run.steps):
+                batch = pack(run, None, since=progress, revised=revised)
+            else:
+                batch = pack(_shortened(run, taken), None, since=progress, until=(stop, needed), revised=revised)
+            yield batch
+            progress.advance(batch)
+            revised = set()
+
+
+def _parts(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
+    """Never cut between a turn and its calls."""
+    first = tokens = 0
+    for place, step in enumerate(steps):
+        if (place - first) / STEPS_AT_ONCE + tokens / TOKENS_AT_ONCE >= 1 and step.kind != "call":
+            yield steps[first:place]
+            first, tokens = place, 0
+        tokens += step.tokens
+    yield steps[first:]
+
+
+def _messages_needed(steps: Sequence[Step]) -> int:
+    requests: list[Request] = [fields["request"] for fields in map(vars, steps) if "request" in fields]
+    return max([place + 1 for each in requests for place in each.history if type(place) is int], default=0)
+
+
+def _count(steps: Sequence[Step]) -> Counter[str]:
+    return Counter([step.kind for step in steps if not step.context])
+
+
+def _shortened(run: Run, taken: Counter[str]) -> Run:
+    counts = {"turn_count": taken["turn"], "call_count": taken["call"], "usage": UNKNOWN_USAGE}
+    return run.model_copy(update={**counts, "findings": [], "status": "incomplete"})
