@@ -29,6 +29,17 @@ from tracer.model import Result
         '{"status": 404}',
         "{'error': 'denied'}",
         '{"content": [{"type": "text", "text": "No."}], "isError": true}',
+        "### Error\nNo element has that reference.",
+        "Execution failed. Traceback:\n" + "  a line\n" * 60,
+        "Loading\nTraceback (most recent call last):\n  File ...\nKeyError: 'id'\n",
+        '{"errcode": 40003, "errmsg": "bad openid"}',
+        '{"logged_in": false, "message": "Incorrect password"}',
+        '{"result": "Order not found"}',
+        '{"success": true, "data": {"success": false, "why": "quota"}}',
+        """{"error": "", "response": "{'title': \\"It's bad\\", 'status': 400, 'retry': False}"}""",
+        '{"results": [{"file": "a", "error": "locked"}, {"file": "b", "error": "locked"}]}',
+        '[{"message": "Bad column", "errorCode": "INVALID_FIELD"}]',
+        """content=[TextContent(type='text', text='{"success": false}')] isError=False""",
     ],
 )
 def test_failures(text):
@@ -53,6 +64,14 @@ def test_failures(text):
         '[{"level": "error", "message": "user not found"}]',
         "def load():\n    raise ValueError('not found')\n",
         "{" * 5000,
+        "Traceback (most recent call last):\n".join(["A log\n", "  File ...\nKeyError: 'id'\nRecovered"]),
+        "{'error': '', 'response': 'Sunny'}",
+        '{"errcode": 0, "errmsg": "ok"}',
+        '{"results": [{"file": "a", "error": "locked"}, {"file": "b", "error": null}]}',
+        '{"data": {"id": 7, "status": "failed", "error": "out of memory"}}',
+        '{"author": "ann", "text": "Invalid dates crash it"}',
+        '{"results": ["Error: line one of a log"]}',
+        '{"result": ' * 400 + '"error"' + "}" * 400,
     ],
 )
 def test_not_failures(text):

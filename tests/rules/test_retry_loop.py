@@ -56,6 +56,14 @@ LOOPS = {
     ],
     "a new excuse each time": [("get", {"id": "ORD-1001", "explanation": f"Look {n}"}, "{}") for n in "abc"],
     "a file that speaks of waiting": [("read", {"path": "a.md"}, "word " * 100 + "It is not ready.")] * 3,
+    "failures inside a batch that went well": [
+        ("read", {"paths": paths}, json.dumps({"results": [{"error": f"No file {path}"} for path in paths]}))
+        for paths in (["docs/a.pdf", "docs/b.pdf"], ["a.pdf"], ["./docs/a.pdf"])
+    ],
+    "tracebacks that quote the code": [
+        ("python", {"code": code}, f"Traceback (most recent call last):\n  {'^' * len(code)}\nOSError: signed out")
+        for code in ("notes = api.search('songs')", "notes = api.search('songs', 0)", "n = api.search('songs')")
+    ],
     "endless polling": [("get_job", {"id": "J-7"}, RUNNING)] * 50,
 }
 NOT_LOOPS = {

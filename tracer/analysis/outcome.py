@@ -10,6 +10,7 @@ from typing import Any
 
 from tracer.analysis.effects import words_of
 from tracer.analysis.phrases import Phrases
+from tracer.analysis.wrappers import is_structured, payloads
 from tracer.model import Result
 
 _HEAD, _TAIL, _SHORT = 400, 160, 300
@@ -24,11 +25,11 @@ _WORKING_ABROAD = (
     "läuft|in bearbeitung|en cours|en cola|en proceso|em andamento|处理中|排队中|运行中|进行中|処理中|実行中"
 )
 
-_LABELS = r"(?:\s*(?:<\w+>|(?:output|observation|result|stderr|stdout):))*[\s\"'\[❌]*"
+_LABELS = r"(?:\s*(?:<\w+>|(?:output|observation|result|stderr|stdout):|#+ (?:result\n|(?=error\n))))*[\s\"'\[❌]*"
 _OPENING = re.compile(
     _LABELS + r"(?:tool_use_error|(?:[\w.]*(?:error|exception)|fatal|failure|failed)\b"
     r"(?![-_./\"']|\s*(?:rate|count|log|handling))"
-    r"|traceback \(most recent|an? (?:\w+ )?error (?:has )?occurred|\d+ validation errors?|(?:http\S* )?[45]\d\d "
+    r"|(?!none)[a-z]+ failed[.:]|traceback \(most recent|an? (?:\w+ )?error (?:has )?occurred|\d+ validation errors?|(?:http\S* )?[45]\d\d "
     r"(?:bad|not|unauth|forbid|internal|service|gateway|too many|client|server))"
     rf"|\s*<(?:\w+_)?error>|\W*(?:{_ERROR_ABROAD}) ?[:\uff1a]"
 )
@@ -38,8 +39,8 @@ _COMPLAINT = Phrases(
     r"|(?:syntax|internal|server|unexpected|unknown) error|rate limit(?:ed| exceeded)"
     r"|(?:service|temporarily) unavailable"
     r"|failed(?: to\b| with\b|[:.]|$)|unable to|could(?: not|n't)|is required|missing required"
-    r"|(?:unknown|unrecogni[sz]ed) (?:tool|command|option))"
-    r"|(?:^|: )(?:invalid|missing|cannot|can't|insufficient)\b|[\]:] error\b"
+    r"|did not (?:appear|match)|(?:unknown|unrecogni[sz]ed) (?:tool|command|option))"
+    r"|(?:^|: )(?:invalid|incorrect|missing|cannot|can't|insufficient)\b|[\]:] error\b"
     rf"|^(?:denied|blocked|rejected|declined|forbidden)(?: by\b|[:.]|$)|{_MISSING_ABROAD}"
 )
 _ALL_WELL = re.compile(r"\b(?:0|no) (?:failed|errors?)|success|\bwarning\b")
@@ -47,10 +48,26 @@ _LEADING_LABELS = re.compile(_LABELS)
 _EXIT_STATUS = Phrases(r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,4}(\d+)")
 # A tool protocol's envelope that reached the model as JSON or as a repr.
 _ENVELOPE = Phrases(r"\btext\W{2,8}error(?::| executing| calling)|\bis_?error\W{1,5}true")
-_VERDICT_KEY = Phrases(r"[\"'](?:err|is_?err|success|ok\b|status|exception|exit|return|text|message|msg|detail)")
-_MESSAGE_KEYS = ("message", "msg", "detail")
+_VERDICT_KEY = Phrases(
+    r"[\"'](?:err|is_?err|success|ok\b|status|exception|exit|return|text|message|msg|detail"
+    r"|(?:result|response|output|body)[\"']: ?[\"'])"
+)
+_MESSAGE_KEYS = ("message", "msg", "detail", "errmsg", "errormessage")
+_ERROR_CODES = ("exitcode", "returncode", "errcode", "errorcode")
+# Opening a wrapper means parsing it, so it is done only for one with a sign of trouble.
+_TROUBLE = Phrases(
+    r"\berror|error:|success\w*\W{1,12}false|(?:status|code)\W{1,12}[45]\d\d\b|not (?:be )?found|invalid|failed"
+)
+_EXCEPTION = re.compile(r"[\w.]+(?:Error|Exception)(?:: |$)")
+_FRAMES = re.compile(r"Traceback\b.*\n(?:[ \t].*\n)+")
+_NO_ERROR = ("0", "200", "ok", "none", "success")
 _REFUSALS = ("failed", "failure", "denied", "blocked", "rejected", "declined", "forbidden")
-_NOTHING = re.compile(r"\W*(?:null|none|no \w[\w ]{0,40}\b(?:found|exists?)\b.*|no (?:results?|match\w*))?\W*", re.I)
+_NOTHING = re.compile(
+    r"\W*(?:null|none|nothing \w+|no \w[\w ]{0,40}\b(?:found|exists?)\b.*|no (?:results?|match\w*))?\W*"
+    # An object with nothing in any field, but for saying that the call went well.
+    r'|\{(?:\s*"\w+": ?(?:\[\]|null|0|false|(?<=ss": )true|(?<=ok": )true|"(?:ok|success)"),?)+\s*\}',
+    re.IGNORECASE,
+)
 
 _WORKING = r"running|queued|in[ _-]?progress|starting|provisioning|building|deploying|not[ _]ready|waiting"
 _STATE = r"(?:status|state|phase)\W{1,6}"
@@ -94,9 +111,12 @@ def looks_failed(text: str) -> bool:
         if not _VERDICT_KEY.occur_in(ends):
             return False
         try:
-            return _reports_failure(json.loads(text)) or _ENVELOPE.occur_in(ends)
+            if _reports_failure(json.loads(text)):
+                return True
         except (ValueError, RecursionError):
-            return bool(re.match(r"\s*\{\s*['\"]error['\"]:\s*['\"{]", head)) or _ENVELOPE.occur_in(ends)
+            if re.match(r"\s*\{\s*['\"]error['\"]:\s*(?:\{|['\"][^'\"])", head):
+                return True
+        return _ENVELOPE.occur_in(ends) or (_TROUBLE.occur_in(ends) and _failure_within(text) is not None)
     if _OPENING.match(head):
         return True
     tail = text[-_TAIL:].lower()
@@ -106,9 +126,17 @@ def looks_failed(text: str) -> bool:
                 return int(status[1]) != 0
     if _ENVELOPE.occur_in(ends):
         return True
-    if len(text) > _HEAD or head.lstrip().startswith(("[{", "[[", '["')):
-        return False
-    return _complains(head)
+    if is_structured(head):
+        return _TROUBLE.occur_in(ends) and _failure_within(text) is not None
+    if "error" in tail and "Traceback (" in text and _EXCEPTION.match(text.rstrip().rpartition("\n")[2]):
+        return True
+    return len(text) <= _HEAD and _complains(head)
+
+
+def complaint_in(text: str) -> str:
+    """What a failed result says went wrong, without its wrappers, or the lines of code that a traceback quotes."""
+    text = _failure_within(text) or text
+    return _FRAMES.sub("", text) if "Traceback" in text else text
 
 
 def looks_pending(result: Result) -> bool:
@@ -151,6 +179,16 @@ def says_malformed(text: str) -> bool:
     return _MALFORMED.search(text, 0, _HEAD) is not None
 
 
+def _failure_within(text: str) -> str | None:
+    """The first failure inside a wrapper, if all that it holds has failed."""
+    first = None
+    for payload in payloads(text):
+        if not (looks_failed(payload) if isinstance(payload, str) else _reports_failure(payload)):
+            return None
+        first = first or payload
+    return first if first is None or isinstance(first, str) else json.dumps(first, ensure_ascii=False)
+
+
 def _complains(text: str) -> bool:
     line = _LEADING_LABELS.sub("", text, count=1).partition("\n")[0]
     return _COMPLAINT.occur_in(line) and not _ALL_WELL.search(line)
@@ -158,7 +196,7 @@ def _complains(text: str) -> bool:
 
 def _reports_failure(document: dict[str, Any]) -> bool:
     fields = {key.lower().replace("_", ""): value for key, value in document.items()}
-    if any(fields.get(key) is False for key in ("success", "ok")):
+    if any(fields.get(key) is False for key in ("success", "successful", "ok")):
         return True
     if any(
         isinstance(fields.get(key), str | dict | list | bool) and fields[key]
@@ -167,12 +205,13 @@ def _reports_failure(document: dict[str, Any]) -> bool:
         return True
     if isinstance(fields.get("errors"), list) and fields["errors"] and not fields.get("data"):
         return True
-    if any(isinstance(fields.get(key), int) and fields[key] for key in ("exitcode", "returncode")):
+    if any(fields.get(key) and str(fields[key]).lower() not in _NO_ERROR for key in _ERROR_CODES):
         return True
     # A record can have a message too, such as a log entry; an API's complaint starts with it, or with its code.
     first = next(iter(fields), "")
     message = next((fields[key] for key in _MESSAGE_KEYS if isinstance(fields.get(key), str)), None)
-    if message and first in _MESSAGE_KEYS and len(fields) <= 3 and _complains(message[:_HEAD].lower()):
+    leads = first in _MESSAGE_KEYS or fields.get(first) is False
+    if message and leads and len(fields) <= 3 and _complains(message[:_HEAD].lower()):
         return True
     status = fields.get("statuscode", fields.get("status", fields["code"] if message and first == "code" else None))
     if isinstance(status, int):

@@ -9,7 +9,7 @@ from rapidfuzz import fuzz
 
 from tracer import jsonio
 from tracer.analysis.effects import runs_code, word_set, words_of
-from tracer.analysis.outcome import looks_pending, names_field
+from tracer.analysis.outcome import complaint_in, looks_pending, names_field
 from tracer.analysis.phrases import Phrases
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import Role, leaves, values_of
@@ -93,7 +93,7 @@ def same_error(earlier: str, later: str) -> bool:
 
 def error_key(call: Call, text: str) -> int:
     """The same for two errors that differ only in what they quote from their calls."""
-    text = _ends(text)
+    text = _ends(complaint_in(text))
     quoted = {str(leaf) for _, _, leaf in leaves(call.arguments)}
     for value in sorted(quoted, key=lambda value: (-len(value), value)):
         if len(value) > 3:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from tracer.analysis.outcome import came_up_empty, looks_pending, says_malformed
+from tracer.analysis.outcome import came_up_empty, complaint_in, looks_pending, says_malformed
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import action_of
 from tracer.analysis.repeats import (
@@ -309,7 +309,8 @@ class RetryLoop(Rule):
         if streak.episode is None:
             if self._episode is None or self._episode.steps[-1] < tries[0].step:
                 outcome = {"failing": "kept failing with", "same": "kept returning", "polling": "kept answering"}[kind]
-                headline = f"{call.name} {outcome} “{one_line(result.text, 80) or '(nothing)'}”"
+                said = complaint_in(result.text) if result.failed else result.text
+                headline = f"{call.name} {outcome} “{one_line(said, 80) or '(nothing)'}”"
                 self._episode = Episode(self.report(call, "", _FIXES[kind]), headline)
             streak.episode = self._episode
         for attempt in tries:
