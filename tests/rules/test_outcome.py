@@ -1,6 +1,7 @@
 import pytest
 
-from tracer.analysis.outcome import looks_failed, looks_pending
+from tracer.analysis.jobs import looks_pending
+from tracer.analysis.outcome import looks_failed
 from tracer.model import Result
 
 

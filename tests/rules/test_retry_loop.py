@@ -64,6 +64,12 @@ LOOPS = {
         ("python", {"code": code}, f"Traceback (most recent call last):\n  {'^' * len(code)}\nOSError: signed out")
         for code in ("notes = api.search('songs')", "notes = api.search('songs', 0)", "n = api.search('songs')")
     ],
+    "a job that is over": [("get_job", {"id": "J-7"}, '{"state": "JOB_CANCELLED"}')] * 3,
+    "a task that waits for a person": [("get_task", {"id": "T-7"}, '{"status": "open"}')] * 3,
+    "an active record": [("get_plan", {}, '{"status": "ACTIVE"}')] * 3,
+    "a machine that is up": [("list_instances", {}, '[{"state": "running"}]')] * 3,
+    "an issue in progress": [("get_issue", {}, '{"status": "In Progress"}')] * 3,
+    "rows that are pending": [("Bash", {"command": "psql -c 'select * from t'"}, "7  pending  12.50\n" * 20)] * 3,
     "endless polling": [("get_job", {"id": "J-7"}, RUNNING)] * 50,
 }
 NOT_LOOPS = {
@@ -83,8 +89,16 @@ NOT_LOOPS = {
             '{"is_running": true}',
             '{"status": "处理中"}',
             "Your report is being generated.",
+            '{"status": "IN_QUEUE"}',
+            "Nothing to show. Check back in a minute.",
         )
     },
+    "polling a job in an unknown state": [("get_job", {"id": "J-7"}, '{"state": "ACTIVE"}')] * 6,
+    "polling a figure": [("get", {"render_id": "R-7"}, '{"progress": 0.4}')] * 6,
+    "polling a machine that starts": [("get_instance", {}, '{"state": "provisioning"}')] * 6,
+    "polling a job that a command took": [("Bash", {"command": "qsub a.sh"}, "Your job 48151 was accepted")]
+    + [("Bash", {"command": "qstat -j 48151"}, "48151 a.sh qw")] * 6,
+    "polling a table": [("Bash", {"command": "ci checks"}, "lint\tpass\t3\n" * 20 + "unit\tpending\t0")] * 6,
     "a clock": [("get_time", {}, f"2031-01-02T03:0{n}:00Z") for n in range(4)],
     "a few key presses": [("press_key", {"key": "Tab"}, "Pressed Tab")] * 4,
     "several files": [("read", {"path": name}, "Error: no such file") for name in ("README", "setup.py", "Makefile")],

@@ -11,7 +11,6 @@ from typing import Any
 from tracer.analysis.effects import words_of
 from tracer.analysis.phrases import Phrases
 from tracer.analysis.wrappers import is_structured, payloads
-from tracer.model import Result
 
 _HEAD, _TAIL, _SHORT = 400, 160, 300
 _FIELD_SUFFIXES = ("id", "ids", "name", "number")
@@ -21,15 +20,13 @@ _MISSING_ABROAD = (
     "nicht gefunden|existiert nicht|introuvable|non trouvé|no (?:se )?encontr|no existe|não encontrad|non trovat"
     "|не найден|不存在|未找到|見つかりません"
 )
-_WORKING_ABROAD = (
-    "läuft|in bearbeitung|en cours|en cola|en proceso|em andamento|处理中|排队中|运行中|进行中|処理中|実行中"
-)
 
 _LABELS = r"(?:\s*(?:<\w+>|(?:output|observation|result|stderr|stdout):|#+ (?:result\n|(?=error\n))))*[\s\"'\[❌]*"
 _OPENING = re.compile(
     _LABELS + r"(?:tool_use_error|(?:[\w.]*(?:error|exception)|fatal|failure|failed)\b"
     r"(?![-_./\"']|\s*(?:rate|count|log|handling))"
-    r"|(?!none)[a-z]+ failed[.:]|traceback \(most recent|an? (?:\w+ )?error (?:has )?occurred|\d+ validation errors?|(?:http\S* )?[45]\d\d "
+    r"|(?!none)[a-z]+ failed[.:]|traceback \(most recent"
+    r"|an? (?:\w+ )?error (?:has )?occurred|\d+ validation errors?|(?:http\S* )?[45]\d\d "
     r"(?:bad|not|unauth|forbid|internal|service|gateway|too many|client|server))"
     rf"|\s*<(?:\w+_)?error>|\W*(?:{_ERROR_ABROAD}) ?[:\uff1a]"
 )
@@ -69,32 +66,14 @@ _NOTHING = re.compile(
     re.IGNORECASE,
 )
 
-_WORKING = r"running|queued|in[ _-]?progress|starting|provisioning|building|deploying|not[ _]ready|waiting"
-_STATE = r"(?:status|state|phase)\W{1,6}"
-_BUSY_STATE = Phrases(rf"{_STATE}(?:[a-z]+_)?(?:{_WORKING}|{_WORKING_ABROAD})")
-_MAYBE_BUSY_STATE = re.compile(
-    rf"{_STATE}(?:(?!missing|warning|failing|nothing|string)[a-z]+ing\b|submitted|scheduled|started|202\b)"
-)
-_BUSY = Phrases(
-    rf"still (?:{_WORKING}|pending|processing)|(?:done|ready|finished|completed?)\W{{1,5}}false"
-    r"|(?:running|building)\W{1,5}true|not (?:yet )?(?:ready|finished|done|complete)|not available yet"
-    r"|process (?:is )?running|running in (?:the )?background"
-)
-# Nearly every result has none of these, and looking for them is many times as fast as the patterns.
-_STATE_CLUE = Phrases(rf"(?i){_STATE}")
-_BRIEF_CLUE = Phrases(rf"{_WORKING}|pending|processing|no new output|is being|creating|{_WORKING_ABROAD}")
-_BRIEFLY_BUSY = re.compile(
-    # As a state, and not as a field's name or as in "running shoes".
-    rf"^\W*(?:{_WORKING}|pending|processing)\b(?![\"']:)"
-    rf"|\b(?:{_WORKING}|pending|processing)\b(?![\"']:| (?!for|in|on|at|since|with|now|please)[a-z])"
-    rf"|no new output|is being \w+ed\b|creating\b|{_WORKING_ABROAD}"
-)
-_JOB = re.compile(r"job|task|operation|build|deploy|export|batch|workflow|pipeline|run_?id|progress|retry.after")
-_RECORD = re.compile(r"order|ticket|invoice|customer|booking|reservation|account")
-_WATCHING = re.compile(r"status|check|poll|wait", re.IGNORECASE)
 _MISSING = re.compile(
     r"not[ _]?(?:be )?found|no such|(?:not|n't) (?:exist|find)|unknown|invalid|not (?:a )?valid|\b404\b"
     rf"|bad (?:object|revision)|\bno \w+ with\b|{_MISSING_ABROAD}",
+    re.IGNORECASE,
+)
+_TAKEN = re.compile(
+    r"\balready\b|\b(?:is|are) (?:taken|full)\b|fully booked|sold out|out of stock|no availab"
+    r"|\bno (?!such)\w+s (?:available|on|for|between)\b",
     re.IGNORECASE,
 )
 _MALFORMED = re.compile(
@@ -139,23 +118,6 @@ def complaint_in(text: str) -> str:
     return _FRAMES.sub("", text) if "Traceback" in text else text
 
 
-def looks_pending(result: Result) -> bool:
-    """Whether the result says that the work is still going on."""
-    text = result.text[: 5 * _HEAD]
-    head, is_brief = text[:_HEAD].lower(), len(text) < _SHORT // 2
-    if result.running or _BUSY.occur_in(head):
-        return True
-    if _STATE_CLUE.occur_in(text):
-        if _BUSY_STATE.occur_in(text := text.lower()):
-            return True
-        # A record can be "pending" too, such as an order; a job's status is brief, or says that it is a job.
-        if _MAYBE_BUSY_STATE.search(text):
-            about = f"{result.name} {head}".lower()
-            is_record = _RECORD.search(about) and not _WATCHING.search(result.name or "")
-            return bool(_JOB.search(about)) or (is_brief and not is_record)
-    return is_brief and not result.failed and _BRIEF_CLUE.occur_in(head) and bool(_BRIEFLY_BUSY.search(head))
-
-
 def came_up_empty(text: str) -> bool:
     """Whether a result that is no error holds nothing: `[]`, `null`, "No order found"."""
     return len(text) < _SHORT // 2 and _NOTHING.fullmatch(text) is not None
@@ -164,6 +126,11 @@ def came_up_empty(text: str) -> bool:
 def says_missing(text: str) -> bool:
     """Whether an error says that something it was asked for does not exist."""
     return _MISSING.search(text, 0, 2 * _HEAD) is not None
+
+
+def says_taken(text: str) -> bool:
+    """Whether an error is a true answer about the thing asked for: it is taken, sold out, or done already."""
+    return _TAKEN.search(text, 0, _HEAD) is not None
 
 
 def names_field(text: str, path: str) -> bool:

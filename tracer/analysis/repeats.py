@@ -9,7 +9,7 @@ from rapidfuzz import fuzz
 
 from tracer import jsonio
 from tracer.analysis.effects import runs_code, word_set, words_of
-from tracer.analysis.outcome import complaint_in, looks_pending, names_field
+from tracer.analysis.outcome import complaint_in, names_field
 from tracer.analysis.phrases import Phrases
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import Role, leaves, values_of
@@ -45,8 +45,6 @@ _SUBJECTS = word_set("query q search keyword term topic symbol ticker city locat
 _BOOKKEEPING = word_set("todo todos think thinking scratchpad")
 _MESSAGING = word_set("message notify notification comment reply")
 _GESTURES = word_set("press key scroll swipe")
-_ENDED = re.compile(r"\b(?:status|state)\W{1,6}(?:done|complete|succe|finished|failed|killed)", re.IGNORECASE)
-_WAIT = Phrases(r"(?i)(?:\b|_)(?:sleep|wait|poll)(?:\b|_)")
 _ERROR_LENGTH = 2000
 _ALIKE = 75
 _ACKNOWLEDGEMENT_TOKENS = 20
@@ -203,23 +201,3 @@ def _gist(text: str) -> str:
 
 def _rewords(earlier: str, later: str) -> bool:
     return fuzz.ratio(earlier[:_ERROR_LENGTH].lower(), later[:_ERROR_LENGTH].lower(), score_cutoff=_ALIKE) > 0
-
-
-def has_ended(result: Result) -> bool:
-    return _ENDED.search(result.text[-_ERROR_LENGTH:]) is not None
-
-
-def watches_job(call: Call, provenance: Provenance) -> bool:
-    """Whether a call reads something that was handed out for work in the background."""
-    values = {value.text for value in values_of(call, {}) if len(value.text) > 3 and " " not in value.text}
-    sources = (provenance.source_of(value, call.index) for value in values)
-    return any(isinstance(source, Result) and looks_pending(source) for source in sources)
-
-
-def waits(call: Call) -> bool:
-    """Whether the call's purpose is to let time pass."""
-    command = each.get("command") or each.get("action") if isinstance(each := call.arguments, dict) else None
-    return _names_waiting(call.name) or (isinstance(command, str) and _WAIT.occur_in(command[:200]))
-
-
-_names_waiting = lru_cache(maxsize=1024)(_WAIT.occur_in)

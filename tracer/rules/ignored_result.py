@@ -4,7 +4,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from tracer.analysis import claims
-from tracer.analysis.outcome import looks_pending
+from tracer.analysis.jobs import looks_pending
 from tracer.analysis.phrases import Phrases
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.sources import source_text

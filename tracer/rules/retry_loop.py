@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from tracer.analysis.outcome import came_up_empty, complaint_in, looks_pending, says_malformed
+from tracer.analysis.jobs import has_ended, looks_pending, shows_job, waits, watches_job
+from tracer.analysis.outcome import came_up_empty, complaint_in, says_malformed
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import action_of
 from tracer.analysis.repeats import (
     call_key,
     could_mend,
     error_key,
-    has_ended,
     is_blind_retry,
     is_gesture,
     is_guess,
@@ -20,8 +20,6 @@ from tracer.analysis.repeats import (
     same_error,
     same_moment,
     steady,
-    waits,
-    watches_job,
 )
 from tracer.model import Call, Decision, Evidence, Finding, Message, Notice, Result, Step, Turn, has_media
 from tracer.rules._calls import Calls
@@ -280,7 +278,7 @@ class RetryLoop(Rule):
             return True
         if key not in self._watches_job:
             self._watches_job[key] = watches_job(call, self.provenance)
-        return self._watches_job[key] and not has_ended(result)
+        return (self._watches_job[key] or shows_job(call, result)) and not has_ended(result)
 
     def _fail(self, call: Call, result: Result) -> None:
         """Follow a tool's failures across changes of its arguments."""
