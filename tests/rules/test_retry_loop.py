@@ -70,6 +70,13 @@ LOOPS = {
     "a machine that is up": [("list_instances", {}, '[{"state": "running"}]')] * 3,
     "an issue in progress": [("get_issue", {}, '{"status": "In Progress"}')] * 3,
     "rows that are pending": [("Bash", {"command": "psql -c 'select * from t'"}, "7  pending  12.50\n" * 20)] * 3,
+    "a search in each case": [("search", {"query": q}, '{"hits": [], "total": 0}') for q in ("acme", "Acme", "ACME")],
+    "guesses at a name": [
+        ("post", {"channel": name}, f"Error: channel {name} not found") for name in ("orders", "my-orders", "#orders")
+    ],
+    "one message in other words": [
+        ("reply", {"order_id": "ORD-1001", "body": text}, "Error: signed out") for text in ("Hi all", "A b", "So long")
+    ],
     "endless polling": [("get_job", {"id": "J-7"}, RUNNING)] * 50,
 }
 NOT_LOOPS = {
@@ -99,6 +106,17 @@ NOT_LOOPS = {
     "polling a job that a command took": [("Bash", {"command": "qsub a.sh"}, "Your job 48151 was accepted")]
     + [("Bash", {"command": "qstat -j 48151"}, "48151 a.sh qw")] * 6,
     "polling a table": [("Bash", {"command": "ci checks"}, "lint\tpass\t3\n" * 20 + "unit\tpending\t0")] * 6,
+    "several free slots": [("reserve", {"at": at}, "Error: that is taken") for at in ("18:00", "19:00", "20:30")],
+    "short names from a list": [("list_repos", {}, "api web cli")]
+    + [("get_licence", {"repo": name}, "Error: 404") for name in ("api", "web", "cli")],
+    "several greps in a harness": [
+        ("Bash", {"command": f"grep -rn {word} src/app/parts"}, "[Ended with exit code 1.]\n[In /app]")
+        for word in "abc"
+    ],
+    "one search in several folders": [("find", {"path": f"{name}/a.py"}, "[]") for name in "abc"],
+    "a message that is cut until it fits": [
+        ("reply", {"order_id": "ORD-1001", "body": text}, "Error: long body") for text in ("So long", "Hi all", "A b")
+    ],
     "a clock": [("get_time", {}, f"2031-01-02T03:0{n}:00Z") for n in range(4)],
     "a few key presses": [("press_key", {"key": "Tab"}, "Pressed Tab")] * 4,
     "several files": [("read", {"path": name}, "Error: no such file") for name in ("README", "setup.py", "Makefile")],
@@ -144,6 +162,7 @@ def test_does_not_flag(name):
     ("between", "is_loop"),
     [
         (lambda n: ("write_todos", {"todos": [f"try {n}"]}, "ok"), True),
+        (lambda n: ("deepthinking", {"thought": f"Try {n}"}, f"step {n}"), True),
         (lambda n: ("send_message", {"text": f"Still trying, {n}"}, "ok"), True),
         (lambda n: ("web_query", {"q": f"why {n}"}, f"page {n}"), True),
         (lambda n: ("set_note", {"order_id": "ORD-1002", "note": n}, "ok"), True),

@@ -41,14 +41,11 @@ _LASTING = re.compile(r"ticket|issue|instance|container|(?:^|_)vms?$", re.IGNORE
 _LASTING_STATE = re.compile(r"running|in[ _-]?progress")
 _WATCHING = re.compile(r"status|check|poll|wait", re.IGNORECASE)
 _WORK = word_set("job task operation build deployment export import batch workflow pipeline run execution render")
-_RECEIPT = re.compile(r"(?:.*[_.-])?(?:job|start|launch|trigger|enqueue)", re.IGNORECASE)
-_STATE_WORD = re.compile(
-    r"(?:status|state|phase)[\\\"']*\s?[:=>]|\b(?:progress|percent\w*|eta)\W{1,5}\d", re.IGNORECASE
-)
+_STATE_WORD = Phrases(r"(?i)(?:status|state|phase)[\\\"']*\s?[:=>]|\b(?:progress|percent\w*|eta)\W{1,5}\d")
 # Systems have many names for work that goes on, and few for work that is over or that waits for a person.
 _AT_REST = Phrases(
     r"(?i)(?:status|state|phase)\W{1,6}(?:[a-z]+_)?(?:done|complete|succe|finished|fail|error|killed|cancel|abort|stopped"
-    r"|terminated|expired|timed?_?out|ready|ok\b|open|closed|resolved|to.?do|blocked|needs)"
+    r"|terminated|expired|timed?_?out|ready|ok\b|open|closed|resolved|to.?do|backlog|blocked|needs)"
     r"|(?:progress|percent\w*)\W{1,5}(?:100|1\.0)\b"
 )
 _BUSY_CELL = Phrases(
@@ -86,7 +83,7 @@ def shows_job(call: Call, result: Result) -> bool:
     if runs_code(call):
         return "select " not in str(call.arguments).lower() and _BUSY_CELL.occur_in(result.text[:_MOST_READ])
     names = " ".join([call.name, *(call.arguments if isinstance(call.arguments, dict) else ())])
-    return not _WORK.isdisjoint(words_of(names)) and _STATE_WORD.search(result.text, 0, _MOST_READ) is not None
+    return not _WORK.isdisjoint(words_of(names)) and _STATE_WORD.occur_in(result.text[:_MOST_READ])
 
 
 def watches_job(call: Call, provenance: Provenance) -> bool:
@@ -102,7 +99,7 @@ def _starts_job(result: Result) -> bool:
     if looks_pending(result):
         return True
     is_receipt = len(result.text) < _BRIEF and not result.failed and effect_of(result.name or "") != "read"
-    return is_receipt and bool(_RECEIPT.match(result.name or "") or re.search(r"(?i)\bjob", result.text))
+    return is_receipt and "job" in words_of(result.text)
 
 
 def waits(call: Call) -> bool:

@@ -9,7 +9,7 @@ from rapidfuzz import fuzz
 
 from tracer import jsonio
 from tracer.analysis.effects import runs_code, word_set, words_of
-from tracer.analysis.outcome import complaint_in, names_field
+from tracer.analysis.outcome import complaint_in, names_field, says_taken
 from tracer.analysis.phrases import Phrases
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import Role, leaves, values_of
@@ -37,12 +37,16 @@ _RANDOM = re.compile(
 )
 _FIGURES = re.compile(r"\b[A-Za-z_]*\d\w*\b(?! (?:failed|passed|failing|passing)\b)|\b(?:ref|reference):? \w{6,}")
 _SCHEMA_NAME = re.compile(r"(?<=column|.table):? \S+")
-_BARE_STATUS = re.compile(r"\W*(?:error\W*)?(?:exit|return) ?(?:code|status)\W*\d+\W*", re.IGNORECASE)
+# A harness may add lines of its own in brackets.
+_BARE_STATUS = re.compile(
+    r"\W*(?:error\W*|[\w ]{1,40} with )?(?:exit|return) ?(?:code|status)\W*\d+(?:\W{0,4}\n\[.*\])*\W*", re.IGNORECASE
+)
 _NOT_FOUND = re.compile(r"not found|no such|not exist", re.IGNORECASE)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
 _FILE_FIELD = re.compile(r"(?:path|file|filename)$", re.IGNORECASE)
 _SUBJECTS = word_set("query q search keyword term topic symbol ticker city location")
-_BOOKKEEPING = word_set("todo todos think thinking scratchpad")
+_WORDING = word_set("body message subject title summary description comment note reason")
+_BOOKKEEPING = Phrases(r"(?i)todo|think|scratchpad")
 _MESSAGING = word_set("message notify notification comment reply")
 _GESTURES = word_set("press key scroll swipe")
 _ERROR_LENGTH = 2000
@@ -96,7 +100,7 @@ def error_key(call: Call, text: str) -> int:
     for value in sorted(quoted, key=lambda value: (-len(value), value)):
         if len(value) > 3:
             text = text.replace(value, "~")
-        elif value.isdigit():
+        elif value.isalnum() and not value.isalpha():
             text = re.sub(rf"\b{value}\b", "~", text)
     return _error_key(text)
 
@@ -118,33 +122,66 @@ def _command(call: Call) -> str:
     return str(call.arguments.get("command", call.arguments.get("cmd", "")))
 
 
+def is_cosmetic(earlier: Call, call: Call) -> bool:
+    """Whether two calls differ, but only in case or spacing."""
+    old, new = _texts(earlier), _texts(call)
+    return old != new and old.keys() == new.keys() and all(_squeezed(old[path]) == _squeezed(new[path]) for path in new)
+
+
 def is_blind_retry(earlier: Call, call: Call, error: str, provenance: Provenance) -> bool:
     """Whether a call that failed like an earlier one was another go at the same thing, with nothing behind the change.
 
     The alternatives are a call for a different thing, and a real attempt at a fix.
     """
-    old, new = ({path: str(leaf) for path, _, leaf in leaves(essential_arguments(each))} for each in (earlier, call))
-    changed = {path: text for path, text in new.items() if _gist(old.get(path, "")) != _gist(text)}
-    if not changed:
+    old, new = _texts(earlier), _texts(call)
+    if not (changed := _changes(old, new)):
         return True
     if earlier.turn == call.turn or _BARE_STATUS.fullmatch(error):
         return False
+    error = complaint_in(error)
     blamed = {path for path in new if names_field(error, path)}
+    if says_taken(error) and not is_guess(call, provenance) and (blamed & changed.keys() or not blamed):
+        return False
     if blamed and blamed.isdisjoint(changed):
         return True
     guesses = {value.path for value in provenance.passed(call).ungiven if value.role >= Role.IDENTIFIER}
-    if guesses & blamed:
+    if guesses & blamed or _only_reworded(call, changed, blamed):
         return True
     if any(_is_another(path, old.get(path, ""), text) for path, text in changed.items()):
         return False
-    sources = {text: provenance.source_of(text, call.index) for text in changed.values() if len(text) > 1}
+    # A name with a word added or dropped is a guess at the same one, even if its words were given.
+    others = [text for path, text in changed.items() if len(text) > 1 and not _is_kin(old.get(path, ""), text)]
+    sources = {text: provenance.source_of(text, call.index) for text in others}
     if any(isinstance(source, Message) for source in sources.values()):
         return False
-    given = [source for text, source in sources.items() if source and len(text) > 3]
+    # A short value stands anywhere by chance, but hardly in the same result as the one tried before it.
+    tried = (old[path] for path, text in changed.items() if len(text) <= 3 and path in old)
+    listed = {source.index for text in tried if (source := provenance.source_of(text, earlier.index))}
+    given = [source for text, source in sources.items() if source and (len(text) > 3 or source.index in listed)]
     if any(source.index > earlier.index for source in given):
         return False
     has_target = (value.role >= Role.LIKELY and value.path not in changed for value in values_of(call, {}))
     return not given or any(has_target)
+
+
+def _texts(call: Call) -> dict[str, str]:
+    return {path: str(leaf) for path, _, leaf in leaves(essential_arguments(call))}
+
+
+def _changes(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
+    return {path: text for path, text in new.items() if _gist(old.get(path, "")) != _gist(text)}
+
+
+def _is_kin(old: str, new: str) -> bool:
+    first, second = (set(re.findall(r"[^\W_]+", each[:_LONGEST_VARIANT].lower())) for each in (old, new))
+    return bool(first and second) and "/" not in new and (first <= second or second <= first)
+
+
+def _only_reworded(call: Call, changed: dict[str, str], blamed: set[str]) -> bool:
+    """Whether it is the same message to the same address in other words, which were not what was wrong."""
+    if blamed or not changed.keys() <= _WORDING:
+        return False
+    return any(value.role >= Role.IDENTIFIER for value in values_of(call, {}))
 
 
 def is_guess(call: Call, provenance: Provenance) -> bool:
@@ -154,7 +191,7 @@ def is_guess(call: Call, provenance: Provenance) -> bool:
 def could_mend(change: Call, failing: Call, error: str) -> bool:
     """Whether a call that may have changed something could make the failing one work."""
     named, stuck = (set(words_of(each.name)) for each in (change, failing))
-    if named & _BOOKKEEPING and not stuck & _BOOKKEEPING:
+    if _BOOKKEEPING.occur_in(change.name) and not _BOOKKEEPING.occur_in(failing.name):
         return False
     if runs_code(change) or runs_code(failing):
         return True
@@ -196,6 +233,10 @@ def _gist(text: str) -> str:
     """A value without what is cosmetic: case, spacing, and the folders before a file's name."""
     if _FILE.fullmatch(text):
         text = text.rpartition("/")[2]
+    return _squeezed(text)
+
+
+def _squeezed(text: str) -> str:
     return "".join(text.lower().split())
 
 

@@ -14,6 +14,7 @@ from tracer.analysis.repeats import (
     could_mend,
     error_key,
     is_blind_retry,
+    is_cosmetic,
     is_gesture,
     is_guess,
     is_variant,
@@ -100,17 +101,18 @@ class RetryLoop(Rule):
 
     - The same call gets the same result, side by side or in a cycle with other calls. Clocks, durations and
       request IDs are set aside.
-    - One tool fails in the same way while its arguments change only by a little, or by guessing. A made-up ID that
-      finds nothing counts as a failure.
+    - One tool fails in the same way while its arguments change only by a little, or by guessing. A failure counts
+      also inside a wrapper or a batch that reports success. So does finding nothing, for a made-up ID or for a search
+      that changes only in case or spacing.
     - Polling has gone on for fifty calls with no change in the answer.
 
     There is one finding for each episode, with the tokens that the repeats used.
 
-    It does not flag polling a job that says it is queued or running, reading such a job's output, paging, one
-    tool used for several different things, a check that is run again after a change, or two attempts. A call that
-    succeeds and is repeated after the user spoke, or after something new was learnt, is flagged only from the fifth
-    time; so is a key press. A to-do list, a message or a write to another record is no change that could mend a
-    failure.
+    It does not flag polling a job that has not said that it is over, reading such a job's output, paging, one tool
+    used for several different things, trying other choices when one is taken, a check that is run again after a
+    change, or two attempts. A call that succeeds and is repeated after the user spoke, or after something new was
+    learnt, is flagged only from the fifth time; so is a key press. A to-do list, a message or a write to another
+    record is no change that could mend a failure.
 
     ## Why it matters
 
@@ -145,6 +147,7 @@ class RetryLoop(Rule):
         self._repeats = max(2, self.options["repeats"])
         self._same: dict[int, Streak] = {}
         self._failing: dict[str, dict[int, Streak]] = {}
+        self._empty: Streak | None = None
         self._open: dict[int | None, tuple[Call, int]] = {}
         self._episode: Episode | None = None
         self._previous: tuple[Call, Result] | None = None
@@ -191,7 +194,9 @@ class RetryLoop(Rule):
         if result.running or result.context or (opened := self._open.pop(result.call_step, None)) is None:
             return
         call, key = opened
-        streak, is_futile = self._same.get(key), result.failed or self._is_empty_guess(call, result)
+        streak, is_empty = self._same.get(key), not result.failed and self._is_empty(call, result)
+        # Looking up a made-up ID fails, also when the tool answers with nothing and not with an error.
+        is_futile = result.failed or (is_empty and is_guess(call, self.provenance))
         is_wait = not is_futile and waits(call)
         if streak and self._is_repeat(streak, call, result):
             self._repeat(key, call, result)
@@ -204,16 +209,16 @@ class RetryLoop(Rule):
         if is_futile:
             self._fail(call, result)
         else:
+            if is_empty and result.text:
+                self._find_nothing(call, result)
             if self._failing:
                 self._failing.pop(action_of(call), None)
             if is_wait:
                 self._waited = result.index
         self._previous = call, result
 
-    def _is_empty_guess(self, call: Call, result: Result) -> bool:
-        """Looking up a made-up ID fails, also when the tool answers with nothing and not with an error."""
-        is_empty = came_up_empty(result.text) and self.calls.effects[call.index] != "write"
-        return is_empty and is_guess(call, self.provenance)
+    def _is_empty(self, call: Call, result: Result) -> bool:
+        return self.calls.effects[call.index] != "write" and came_up_empty(result.text)
 
     def _changed_since(self, step: int, call: Call, result: Result) -> bool:
         """Whether something that could change this call's outcome has happened."""
@@ -293,6 +298,18 @@ class RetryLoop(Rule):
         streak.tries.append(attempt)
         if len(streak.tries) >= self._repeats:
             self._flag(streak, call, result, "failing")
+
+    def _find_nothing(self, call: Call, result: Result) -> None:
+        """Follow a search that is only respelled. Other words are another search."""
+        streak, attempt = self._empty, Try(call.index, result.index)
+        earlier = cast(Call, call.siblings[streak.tries[-1].step]) if streak else call
+        is_again = streak and earlier.name == call.name and self._changes[-1][0] < earlier.index
+        if streak is None or not (is_again and is_cosmetic(earlier, call)):
+            self._empty = Streak([attempt])
+            return
+        streak.tries.append(attempt)
+        if len(streak.tries) >= self._repeats:
+            self._flag(streak, call, result, "same")
 
     def _is_blind(self, last: Try, call: Call, result: Result) -> bool:
         earlier = cast(Call, call.siblings[last.step])
