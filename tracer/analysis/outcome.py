@@ -56,7 +56,7 @@ _TROUBLE = Phrases(
     r"\berror|error:|success\w*\W{1,12}false|(?:status|code)\W{1,12}[45]\d\d\b|not (?:be )?found|invalid|failed"
 )
 _EXCEPTION = re.compile(r"[\w.]+(?:Error|Exception)(?:: |$)")
-_FRAMES = re.compile(r"Traceback\b.*\n(?:[ \t].*\n)+")
+_FRAMES = re.compile(r"Traceback\b.{0,40}\n(?:[ \t].*\n)+")
 _NO_ERROR = ("0", "200", "ok", "none", "success")
 _REFUSALS = ("failed", "failure", "denied", "blocked", "rejected", "declined", "forbidden")
 _NOTHING = re.compile(

@@ -10,7 +10,7 @@ from tracer.analysis.effects import word_set
 _PAYLOADS = word_set("result results response responses data output content text body")
 _ABOUT_THE_CALL = word_set("type meta annotations error iserror success successful ok status statuscode code headers")
 _VERDICTS = word_set("success ok error errorcode")
-_STRUCTURED = re.compile(r"\s*(?:\{|\[\s*[{\[\"]|(?:\w+=\S+ )*\w*[=\[]*\w+\(type=)")
+_STRUCTURED = re.compile(r"\s*(?:\{|\[\s*[{\[\"]|(?:\w+=\S+ )*(?:\w+=)?\[?\w+\(type=)")
 _STRING = r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?"""
 _TEXT_BLOCK = re.compile(rf"\btext=({_STRING})")
 _PYTHON = re.compile(rf"{_STRING}|True|False|None")
