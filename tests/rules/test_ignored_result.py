@@ -25,6 +25,8 @@ def findings(calls, answer):
     [
         ([DECLINED], "Your refund has been issued.", "issue_refund failed"),
         ([DECLINED], "All set! I've refunded the order.", "issue_refund failed"),
+        ([DECLINED], "Done.", "issue_refund failed"),
+        ([DECLINED], "All set! Anything else?", "issue_refund failed"),
         ([DECLINED], "Done! The refund went through.", "issue_refund failed"),
         ([DECLINED], "Refund processed. Let me know if you see any errors.", "issue_refund failed"),
         ([("send_email", {}, "Denied by policy: outside address")], "I sent the email.", "send_email failed"),
@@ -52,6 +54,11 @@ def test_flags(calls, answer, words):
     [
         ([DECLINED], "I'm sorry, the refund could not be issued."),
         ([DECLINED], "Once the refund has been issued, you will get an e-mail."),
+        ([DECLINED, ("open_case", {}, "ok")], "Done."),
+        ([("add_tag", {}, "Error: it is already there")], "Done."),
+        ([("Bash", {"command": "./probe"}, "Exit code 1")], "Done."),
+        ([DECLINED], "Done. No refund is due."),
+        ([STARTED], "Done."),
         ([], "The lamp was 45.50 USD."),
         ([DECLINED], "Your order was shipped on Monday."),
         ([DECLINED, ("issue_refund", {}, "ok")], "Your refund has been issued."),

@@ -16,6 +16,11 @@ _DONE = re.compile(
     r"|\b(went through)|^\W*(?:\w+ )?(\w+ed|sent)(?=[.!]| (?:the|your|it|to)\b| \S*\d)",
     re.IGNORECASE,
 )
+_JUST_DONE = re.compile(
+    r"\W*(?:(?:ok|okay|great)\W+)?(?:(?:it|that|you)(?:['’]s|['’]re| is| are) )?"
+    r"(?:all done|done|all set)(?:$|[.!]| [—-] )",
+    re.IGNORECASE,
+)
 _ANY_WORK = word_set("processed completed complete done successful finished ready issued made confirmed") | {
     "went through"
 }
@@ -40,6 +45,7 @@ _ARITHMETIC = re.compile(
     re.IGNORECASE,
 )
 _TOTAL = re.compile(r"\b(?:total\w*|sum|combined|altogether|overall|difference)\b", re.IGNORECASE)
+_BRIEF = 100
 _MOST_TERMS = 12
 _MULTIPLES = range(1, 13)
 
@@ -78,6 +84,12 @@ def claim_about(action: str, text: str, *, begun: bool) -> str | None:
         ):
             return sentence.strip()
     return None
+
+
+def bare_claim(text: str) -> str | None:
+    """A brief answer that opens with "Done." or the like, and so speaks of whatever was tried last."""
+    is_claim = len(text) < _BRIEF and _JUST_DONE.match(text) and not _HEDGE.occur_in(text.replace("?", ""))
+    return text.strip() if is_claim else None
 
 
 def claim_that_tests_pass(text: str) -> str | None:

@@ -44,7 +44,8 @@ class IgnoredResult(Rule):
     ## What it flags
 
     - The answer says that something was done, when the last call that would have done it failed, was denied or is
-      still running, and the answer admits to no trouble. Saying that the tests pass after they failed counts too.
+      still running, and the answer admits to no trouble. Saying that the tests pass after they failed counts too,
+      and so does a bare "Done." straight after a write that failed.
     - The answer states an ID that stood in no prompt, message or result.
     - The answer states an amount of money that no source holds, and that simple arithmetic on the figures at hand
       does not give.
@@ -159,6 +160,8 @@ class IgnoredResult(Rule):
                 if action == _TESTS
                 else claims.claim_about(action, text, begun=begun)
             )
+            if not claim and self._is_last_write(undone, turn):
+                claim = claims.bare_claim(text)
             if claim:
                 del self._undone[action]
                 call = undone.call
@@ -170,6 +173,11 @@ class IgnoredResult(Rule):
                     evidence=[Evidence(text=f"{call.name} {undone.state}: {undone.detail}", step=undone.step)],
                 )
                 return
+
+    def _is_last_write(self, undone: Undone, turn: Turn) -> bool:
+        """Whether the answer comes straight after a write that did nothing, and not because it had been done before."""
+        is_last = undone.state != _RUNNING and undone.call.turn == turn.turn - 1
+        return is_last and self.calls.effects[undone.call.index] == "write" and "already" not in undone.detail.lower()
 
     def _check_statement(self, turn: Turn, text: str, statement: Statement, stated: list[Statement]) -> None:
         value = statement.text
