@@ -75,6 +75,14 @@ def flagged(conversation):
         ("fetch", {"url": "https://shop.test/users/{user_id}/orders"}, "{user_id}"),
         ("Bash", {"command": "kubectl logs <pod-name>"}, "<pod-name>"),
         ("update_cart", {"counts": {"SKU-20319": 2}}, "SKU-20319"),
+        ("get_recalls", {"vin": "5YJ3E1EA7KF317000"}, "5YJ3E1EA7KF317000"),
+        ("read_rows", {"spreadsheet": "1aBcD3eFgH5iJkL7mNoP9qRsT"}, "1aBcD3eFgH5iJkL7mNoP9qRsT"),
+        ("play", {"uri": "music:track:7hQ2mZx91LpTa4Vw"}, "7hQ2mZx91LpTa4Vw"),
+        ("Bash", {"command": "cloud stop --instance-ids i-0a1b2c3d4e5f6a7b8"}, "i-0a1b2c3d4e5f6a7b8"),
+        ("sql", {"query": "DELETE FROM users WHERE email = 'mara@mail.test'"}, "mara@mail.test"),
+        ("send_money", {"recipient": "landlord_iban"}, "landlord_iban"),
+        ("cancel_booking", {"reference": "RENT-2031-03"}, "RENT-2031-03"),
+        ("draw", {"nodes": [{"id": "first_step"}], "edges": [{"to_id": "last_step"}]}, "last_step"),
     ],
 )
 def test_flags(name, arguments, value):
@@ -97,6 +105,12 @@ def test_flags(name, arguments, value):
         ("place_order", {"client_order_id": "mine-88123", "request_id": "0b9d6f3e-52a1-4c07-9e55-7d1f0c2b8a64"}),
         ("add_product", {"product_id": "P-20391", "name": "Lamp"}),
         ("create_user", {"username": "tester_99213"}),
+        ("signup", {"username": "tester_99213"}),
+        ("send_money", {"reference": "RENT-2031-03"}),
+        ("relabel", {"label_ids": ["CATEGORY_SOCIAL"]}),
+        ("draw", {"nodes": [{"id": "first_step"}], "edges": [{"to_id": "first_step"}]}),
+        ("sql", {"query": "INSERT INTO users SET email = 'new@mail.test'"}),
+        ("Bash", {"command": "python seed.py --user-id 12345"}),
         ("submit", {"result": "d41d8cd98f00b204e9800998ecf8427e", "hash": "sha256"}),
         ("rename_node", {"new_id": "node-7731"}),
         ("diagnose", {"icd_code": "E11.9", "standard": "ISO-27001", "product": "RTX4090", "instance": "m5.2xlarge"}),
@@ -174,6 +188,25 @@ def test_a_doubtful_value_counts_once_the_tool_says_that_it_does_not_exist():
     command = {"command": "git show 4be1d07"}
     assert flagged(after_lookup().call("Bash", command, "commit 4be1d07")) == []
     assert flagged(after_lookup().call("Bash", command, "fatal: bad object 4be1d07")) == ["4be1d07"]
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "expected"),
+    [
+        ("api.delete(note_id=4821)", "LookupError: note not found", ["4821"]),
+        ("import pay\npay.get('cus_9s6XKzkN')", "ApiError: no such customer: cus_9s6XKzkN", ["cus_9s6XKzkN"]),
+        ("api.delete(note_id=4821)", "ImportError: module not found", []),
+        ("api.get(order_id='ORD-48231')", "LookupError: order not found", []),
+    ],
+)
+def test_a_literal_in_a_program_counts_when_the_error_and_not_just_its_traceback_names_it(code, error, expected):
+    traceback = f"Traceback (most recent call last):\n    {code.splitlines()[-1]}\n{error}"
+    assert flagged(after_lookup().call("python", {"code": code}, traceback)) == expected
+
+
+def test_a_generated_name_in_a_command():
+    command, error = {"command": "kubectl logs web-7d9f8b6c5d-xk2lp"}, "Error: web-7d9f8b6c5d-xk2lp not found"
+    assert flagged(after_lookup().call("Bash", command, error)) == ["web-7d9f8b6c5d-xk2lp"]
 
 
 def test_after_an_image_only_placeholders_are_flagged():

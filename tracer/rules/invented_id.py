@@ -1,7 +1,7 @@
 import re
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from tracer.analysis.outcome import names_field, says_missing
+from tracer.analysis.outcome import complaint_in, names_field, says_missing
 from tracer.analysis.provenance import Origin, Provenance
 from tracer.analysis.provenance.spelling import bare, locate
 from tracer.analysis.provenance.values import Role, Value, is_offered
@@ -24,8 +24,8 @@ class InventedId(Rule):
     echoed back. There is one finding for each value, which names the nearest real one.
 
     A value counts as an identifier by its field's name or by its shape, also within a URL, an ARN or the `WHERE` of
-    a query. A doubtful one, such as a plain word or a hash inside a command, counts only when a real ID is one typo
-    away or the tool answers that it does not exist.
+    a query. A doubtful one, such as a plain word, a hash inside a command or a literal in a program, counts only
+    when a real ID is one typo away or the tool answers that it does not exist.
 
     It does not flag a given ID in another spelling, the name of something that the call creates, a schema's enum
     or default, dates, amounts, free text, or a guess at a file path or URL. After an image, or history that the
@@ -92,8 +92,8 @@ class InventedId(Rule):
             return
         findings = self._unanswered.pop(result.call_step, [])
         call, doubtful = self._doubtful.pop(result.call_step, (None, []))
-        if call and result.failed and says_missing(result.text):
-            blamed = [value for value in doubtful if _blames(result, value) and _key(value.text) not in self._found]
+        if call and result.failed and says_missing(error := complaint_in(result.text)):
+            blamed = [value for value in doubtful if _blames(error, value) and _key(value.text) not in self._found]
             origins = [self.provenance.trace(value, call) for value in blamed if self._is_a_guess(value, call)]
             findings += [self._flag(call, origin, Role.POSSIBLE) for origin in origins if origin.unsourced]
         for finding in findings:
@@ -142,6 +142,6 @@ def _key(value: str) -> bytes:
     return bare(value) or value.encode(errors="replace")
 
 
-def _blames(result: Result, value: Value) -> bool:
+def _blames(error: str, value: Value) -> bool:
     """Whether an error names the value, or the kind of thing that its field is for."""
-    return bool(locate(bare(value.text), result.text[:1000])) or names_field(result.text, value.path)
+    return bool(locate(bare(value.text), error[:1000])) or names_field(error, value.name or value.path)

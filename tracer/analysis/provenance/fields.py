@@ -9,14 +9,14 @@ from tracer.analysis.effects import effect_of, word_set, words_of
 Field = Literal["id", "code", "record", "email", "new", "search", "prose", "script", "other"]
 """An "id" is surely an identifier; a "code" or a "record" may hold one; a "new" one names what the call makes."""
 
-_ID_NOUNS = word_set("id uuid guid identifier sku arn sid isbn doi iban asin pid")
+_ID_NOUNS = word_set("id uuid guid gid uid identifier sku arn sid isbn doi iban asin pid vin mrn ssn")
 _THINGS = word_set("commit sha hash cursor phone account ticket")
 _CODE_NOUNS = word_set("number no num nr code key ref reference token handle") | _THINGS
 # Kinds of record. A field with such a name holds the record's identifier, if it holds a code at all.
 _RECORDS = word_set(
     """order issue pull pr invoice booking reservation confirmation customer user username member employee patient
     channel thread charge payment transaction subscription card job task case incident claim shipment document
-    record product item instance cluster"""
+    record product item instance cluster spreadsheet playlist folder calendar subnet volume"""
 )
 # What a model knows without being told.
 _VOCABULARIES = word_set(
@@ -36,7 +36,9 @@ _SEARCHES = word_set("query q search")
 _ADDRESSEES = word_set("email recipient sender assignee cc bcc")
 _SCRIPTS = word_set("command cmd url uri endpoint path file filename dir directory")
 _CHOSEN_BY_CALLER = word_set("idempotency idempotent nonce correlation dedup deduplication session")
-_CREATING = word_set("create add new register insert write save store put define make generate init upsert")
+_CREATING = word_set("create add new register insert write save store put define make generate init upsert signup")
+_FOUNDING = word_set("create register signup")
+_PAYING = word_set("send pay transfer")
 _PREPOSITIONS = word_set("to for from in on into with by")
 _GLUED_ID = re.compile(rf"^({'|'.join(sorted(_RECORDS))})id$")
 
@@ -71,7 +73,7 @@ def field_of(action: str, key: str, is_named: bool = False) -> Field:
         return "prose"
     if noun == "name" and _creates(action, qualifiers, is_named=True):
         return "new"
-    if "create" in words_of(action) and _creates(action, [noun.removesuffix("name")], is_named):
+    if not _FOUNDING.isdisjoint(words_of(action)) and _creates(action, [noun.removesuffix("name")], is_named):
         return "new"
     return "record" if noun in _RECORDS else "other"
 
@@ -88,6 +90,8 @@ def _field_words(key: str) -> list[str]:
 def _is_chosen_by_caller(action: str, words: list[str]) -> bool:
     if words[0] == "client" and words[1:] not in ([], ["id"], ["number"], ["email"]):
         return True
+    if words == ["reference"]:  # what a payer writes on a transfer
+        return not _PAYING.isdisjoint(words_of(action)[:1])
     if words == ["request", "id"]:
         return _creates(action, [], is_named=True) or (
             effect_of(action) == "write" and "request" not in words_of(action)
@@ -104,4 +108,4 @@ def _creates(action: str, thing: list[str], is_named: bool) -> bool:
     if _CREATING.isdisjoint(words) or _PREPOSITIONS.intersection(words) or ("add" in words and not is_named):
         return False
     made = [word.removesuffix("s") for word in words if word not in _CREATING]
-    return not thing or "".join(made[-1:]).startswith(thing[-1])
+    return not thing or (not made and thing == ["user"]) or "".join(made[-1:]).startswith(thing[-1])

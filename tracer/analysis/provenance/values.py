@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from tracer.analysis.effects import word_set, words_of
+from tracer.analysis.phrases import Phrases
 from tracer.analysis.provenance.fields import Field, field_of
 from tracer.model import Call, Json, Tool
 
@@ -29,9 +30,13 @@ class Value:
     text: str
     path: str
     role: Role
+    name: str = ""
+    """What a command or a program calls it, when it stands inside one."""
 
 
 _LONGEST_VALUE = 200
+_LONGEST_PROGRAM = 4000
+_PROGRAM_FIELDS = word_set("code script command cmd")
 _CONTAINERS = (dict, list)
 _SQL_FIELDS = word_set("sql query statement")
 _NAMES = word_set("name title label")
@@ -47,6 +52,7 @@ _RANDOM = re.compile(
     r"|[A-Z]{1,3}\d\d[0-9A-Z]{7,}|\+\d{10,15}"
 )
 _RECORD_CODE = re.compile(r"[A-Z]*\d+[A-Z]+\d[A-Z0-9]+|[A-Z]+\d+[A-Z]+\d[A-Z]*|[\w-]+[-_](?!19|20)\d{4,}|\d{5,}(?<!00)")
+_LONG_KEY = re.compile(r"(?=(?:.*?[a-z][A-Z0-9]){4})[\w-]{20,}", re.ASCII)
 _TRACKER_KEY = re.compile(r"[A-Z]{2,10}-\d+")
 _TOKEN = re.compile(r"(?=(?:.*?[a-z][A-Z0-9]){3})[\w+/-]{12,}={0,2}|[\w+/-]{12,}==?", re.ASCII)
 _CODE = re.compile(r"(?=.*\d)#?[A-Za-z0-9][\w.:-]{3,}", re.ASCII)
@@ -54,19 +60,29 @@ _QUANTITY = re.compile(
     r"\d{4}-\d\d(?:-\d\d.*)?|\d\d?[-./]\d\d?[-./]\d{2,4}|\d\d?:\d\d.*|v?\d+(?:\.\d+)+|\d{1,6}(?:x\d{1,4}|[a-zA-Z]{1,3})"
     r"|#[0-9a-fA-F]{6}|(?i:sha)-?\d{1,3}"
 )
-# Words and slugs ("primary", "usd-coin", "GDP") and first positions, which a model can know without being told.
-_CONVENTIONAL = re.compile(r"-?[01]|[A-Za-z][a-z.-]*|[A-Z]{1,5}|.*[ /].*|\W+")
+# Words, slugs and constants ("primary", "usd-coin", "IN_REVIEW") and first positions, which need no telling.
+_CONVENTIONAL = re.compile(r"-?[01]|[A-Za-z][a-z.-]*|[A-Z]{1,5}|[A-Z]+(?:_[A-Z]+)+|.*[ /].*|\W+")
 _COUNTED = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|^\d{1,5}$|000$|[.:]")
 # How a model labels the items of a list that it is writing, such as a plan's steps.
 _NUMBERED = re.compile(r"[A-Za-z_-]*\d{0,2}")
 _SERIES = re.compile(r"[A-Za-z]*[a-z][-_]\d+|[A-Z]+[-_]\d{3,4}")
-_IN_SCRIPT = re.compile(rf"(?<![\w-])(?:{_UUID}|(?:[a-z]{{1,6}}-)?{_HASH}|[A-Za-z]{{2,}}[-_]\d{{3,}})(?![\w-])")
+_IN_SCRIPT = re.compile(
+    rf"(?<![\w-])(?:{_UUID}|(?:[a-z]{{1,20}}-){{0,3}}{_HASH}(?:-[a-z0-9]{{5}})?|[A-Za-z]{{2,}}[-_]\d{{3,}})(?![\w-])"
+)
+# A literal that is passed as an ID, or that is shaped like one: `note_id=4821`, `--user-id 4821`, `"cus_9s6XKzkNRi"`.
+_NAMED_CLUE = Phrases(r"(?:[-_]id|Id)s?[\"']?[ =:]+[\"']?[\w-]*\d|[\"'][A-Za-z]{1,5}[-_][A-Za-z]*\d")
+_NAMED = re.compile(
+    r"(?<![A-Za-z])([A-Za-z]+(?:[-_]id|Id))s?(?:[\"']? ?[=:] ?| )[\"']?((?=[\w-]*\d)[\w-]{3,64})(?![\w.(-])"
+    r"|[\"']([A-Za-z]{1,5}[-_](?=[A-Za-z]*\d)[A-Za-z0-9]{4,40})[\"']"
+)
+_URI_TAIL = re.compile(r"[a-z]+:[a-z]+:((?=[A-Za-z]*\d)[A-Za-z0-9]{12,})")
 # All that `_IN_SCRIPT` finds has this in it, and looking for it is several times as fast.
 _ID_CLUE = re.compile(r"[-_]\d{3}|[0-9a-fA-F]{7}")
 _URL_ROUTE = re.compile(r"(?:https?://[^\s/]+|^(?=/(?:api|v\d)/))(/[^\s?#'\"]*)")
 _IN_QUERY = re.compile(r"[?&](?:\w+_id|\w+Id|id)=([A-Za-z_-]{0,8}\d{4,})(?![\w-])")
 _IN_NAME = re.compile(rf"(?<=[/:])(?:{_UUID}|\d{{9,}})(?=[/:]|$)")
 _IN_SQL = re.compile(r"\b(?:where|and) +(?:\w+\.)?(?:\w+_)?id *= *(?:'([\w#-]{3,})'|(\d{3,})\b)", re.IGNORECASE)
+_EMAIL_IN_SQL = re.compile(rf"\b(?:where|and) +[\w.]+ *= *'({_EMAIL.pattern})'", re.IGNORECASE)
 _BLANK_IN_SCRIPT = re.compile(r"(?<=[ /=])<[A-Za-z_-]+[-_](?:id|name)>(?=[ /]|$)|(?<=/)\{\w+(?:_id|Id)\}(?=/|$)")
 _IN_ROUTE = re.compile(
     rf"/({_UUID}|(?:[A-Za-z]{{1,8}}[-_]?|\d+\.)?(?!(?:19|20)\d\d[01]\d[0-3]\d\b)\d{{5,}})(?=/|$|\.[a-z]{{2,4}}$)"
@@ -110,6 +126,7 @@ def values_of(call: Call, tools: dict[str, Tool], *, plain: bool = True) -> list
     action, arguments = action_of(call), call.arguments
     is_named = isinstance(arguments, dict) and not _NAMES.isdisjoint(arguments)
     values = []
+    labels: set[str] = set()
     for leaf in leaves(arguments if isinstance(arguments, _CONTAINERS) else None):
         for place, name, item in _opened(*leaf):
             text, field = str(item).strip(), field_of(action, name, is_named)
@@ -118,7 +135,14 @@ def values_of(call: Call, tools: dict[str, Tool], *, plain: bool = True) -> list
                 field = "prose"
             elif field == "id" and name == "id" and _is_label(text, place, action):
                 field = "new"
-            if field == "script":
+                labels.add(text)
+            elif text in labels:
+                field = "new"
+            if name in _PROGRAM_FIELDS and len(text) < _LONGEST_PROGRAM and _NAMED_CLUE.occur_in(text):
+                inside = [*(_in_script(text, place) if field == "script" else ()), *_in_program(text, place)]
+                # A value that is found both by its shape and by its name keeps the surer role.
+                values += {each.text: each for each in sorted(inside, key=lambda each: each.role)}.values()
+            elif field == "script":
                 values += _in_script(text, place)
             elif field == "id" and "/" in text:
                 values += [Value(found, place, Role.IDENTIFIER) for found in _IN_NAME.findall(text)]
@@ -202,7 +226,7 @@ def _role(text: str, key: str, field: Field, is_text: bool, tools: dict[str, Too
         return Role.IDENTIFIER
     if field == "record":
         # A product or a cluster may go by a name with a figure or two in it.
-        if is_code and is_text and _RECORD_CODE.fullmatch(text):
+        if is_code and is_text and (_RECORD_CODE.fullmatch(text) or _LONG_KEY.fullmatch(text)):
             return Role.IDENTIFIER
         if not is_code:
             return Role.PLAIN if " " in text else Role.POSSIBLE
@@ -219,7 +243,7 @@ def _stands_in(text: str, key: str) -> bool:
     if _DIGIT_OR_AT.search(text):
         return False
     words, named = set(words_of(text)), set(words_of(key))
-    if words & _STAND_IN_WORDS or (len(words) > 1 and words & {"id", "ids"}):
+    if words & _STAND_IN_WORDS or (len(words) > 1 and words & {"id", "ids", "iban"}):
         return True
     return bool(words - _FILLER) and words <= named | _FILLER | {"user", "customer", "email"}
 
@@ -228,6 +252,15 @@ def _in_sql(text: str, path: str) -> Iterator[Value]:
     for quoted, number in _IN_SQL.findall(text):
         if number or _CODE.fullmatch(quoted):
             yield Value(quoted or number, path, Role.IDENTIFIER)
+    if "@" in text:
+        yield from (Value(found, path, Role.IDENTIFIER) for found in _EMAIL_IN_SQL.findall(text))
+
+
+def _in_program(text: str, path: str) -> Iterator[Value]:
+    """Code is full of test data, so what looks like an ID in it is only doubtful."""
+    for name, named, shaped in _NAMED.findall(text):
+        is_sure = bool(name) and f"--{name}" in text and field_of("", name) == "id" and _RANDOM.fullmatch(named)
+        yield Value(named or shaped, path, Role.IDENTIFIER if is_sure else Role.POSSIBLE, name)
 
 
 def _in_script(text: str, path: str) -> Iterator[Value]:
@@ -237,6 +270,8 @@ def _in_script(text: str, path: str) -> Iterator[Value]:
             yield from (Value(found, path, Role.IDENTIFIER) for found in _STAND_IN_PATH.findall(text))
         if ("<" in text or "{" in text) and "'" not in text and '"' not in text:
             yield from (Value(found, path, Role.PLACEHOLDER) for found in _BLANK_IN_SCRIPT.findall(text))
+        if text.count(":") == 2 and (uri := _URI_TAIL.fullmatch(text)):
+            yield Value(uri[1], path, Role.IDENTIFIER)
         if "?" in text:
             yield from (Value(found, path, Role.IDENTIFIER) for found in _IN_QUERY.findall(text))
         for route in _URL_ROUTE.findall(text) if "://" in text or text.startswith(("/api/", "/v")) else ():
