@@ -77,6 +77,11 @@ LOOPS = {
     "one message in other words": [
         ("reply", {"order_id": "ORD-1001", "body": text}, "Error: signed out") for text in ("Hi all", "A b", "So long")
     ],
+    "guessed tables": [
+        ("sql", {"sql": f"SELECT count(*) FROM {name}"}, f'Error: relation "{name}" does not exist')
+        for name in ("signups", "user_signups", "sign_ups")
+    ],
+    "one folder in each spelling": [("cd", {"to": to}, "Error: no folder") for to in ("orders", "./orders", "orders/")],
     "endless polling": [("get_job", {"id": "J-7"}, RUNNING)] * 50,
 }
 NOT_LOOPS = {
@@ -117,6 +122,8 @@ NOT_LOOPS = {
     "a message that is cut until it fits": [
         ("reply", {"order_id": "ORD-1001", "body": text}, "Error: long body") for text in ("So long", "Hi all", "A b")
     ],
+    "polling a run": [("get_run", {"run_id": 7}, '{"state": "ACCEPTED"}')] * 6,
+    "several names to claim": [("claim", {"it": it}, "Error: that is not available") for it in ("ab", "cd", "ef")],
     "a clock": [("get_time", {}, f"2031-01-02T03:0{n}:00Z") for n in range(4)],
     "a few key presses": [("press_key", {"key": "Tab"}, "Pressed Tab")] * 4,
     "several files": [("read", {"path": name}, "Error: no such file") for name in ("README", "setup.py", "Makefile")],

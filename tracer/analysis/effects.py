@@ -84,7 +84,7 @@ def runs_code(call: Call) -> bool:
             # One word is a sub-command, or a code such as a coupon's.
             if isinstance(text := arguments[field], str) and (" " in text or "(" in text):
                 return True
-    return _names_any(call.name, _RUNS_ANYTHING) and _of_name(call.name) != "write"
+    return _names_any(call.name, _RUNS_ANYTHING) and _of_name(call.name) not in ("read", "write")
 
 
 @lru_cache(maxsize=4096)

@@ -72,7 +72,7 @@ _MISSING = re.compile(
     re.IGNORECASE,
 )
 _TAKEN = re.compile(
-    r"\balready\b|\b(?:is|are) (?:taken|full)\b|fully booked|sold out|out of stock|no availab"
+    r"\balready\b|\b(?:is|are) (?:taken|full|not available)\b|fully booked|sold out|out of stock|no availab"
     r"|\bno (?!such)\w+s (?:available|on|for|between)\b",
     re.IGNORECASE,
 )

@@ -36,7 +36,7 @@ _RANDOM = re.compile(
     r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{6,}\b|\b\d{7,}\b|/tmp\w{6,}"
 )
 _FIGURES = re.compile(r"\b[A-Za-z_]*\d\w*\b(?! (?:failed|passed|failing|passing)\b)|\b(?:ref|reference):? \w{6,}")
-_SCHEMA_NAME = re.compile(r"(?<=column|.table):? \S+")
+_SCHEMA_NAME = re.compile(r"(?:column|table|relation|query field):? \S+")
 # A harness may add lines of its own in brackets.
 _BARE_STATUS = re.compile(
     r"\W*(?:error\W*|[\w ]{1,40} with )?(?:exit|return) ?(?:code|status)\W*\d+(?:\W{0,4}\n\[.*\])*\W*", re.IGNORECASE
@@ -233,7 +233,7 @@ def _gist(text: str) -> str:
     """A value without what is cosmetic: case, spacing, and the folders before a file's name."""
     if _FILE.fullmatch(text):
         text = text.rpartition("/")[2]
-    return _squeezed(text)
+    return _squeezed(text).removeprefix("./").removesuffix("/")
 
 
 def _squeezed(text: str) -> str:
