@@ -55,7 +55,6 @@ _ERROR_CODES = ("exitcode", "returncode", "errcode", "errorcode")
 _TROUBLE = Phrases(
     r"\berror|error:|success\w*\W{1,12}false|(?:status|code)\W{1,12}[45]\d\d\b|not (?:be )?found|invalid|failed"
 )
-_EXCEPTION = re.compile(r"[\w.]+(?:Error|Exception)(?:: |$)")
 _FRAMES = re.compile(r"Traceback\b.{0,40}\n(?:[ \t].*\n)+")
 _NO_ERROR = ("0", "200", "ok", "none", "success")
 _REFUSALS = ("failed", "failure", "denied", "blocked", "rejected", "declined", "forbidden")
@@ -107,8 +106,6 @@ def looks_failed(text: str) -> bool:
         return True
     if is_structured(head):
         return _TROUBLE.occur_in(ends) and _failure_within(text) is not None
-    if "error" in tail and "Traceback (" in text and _EXCEPTION.match(text.rstrip().rpartition("\n")[2]):
-        return True
     return len(text) <= _HEAD and _complains(head)
 
 
