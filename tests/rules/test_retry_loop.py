@@ -56,6 +56,32 @@ LOOPS = {
     ],
     "a new excuse each time": [("get", {"id": "ORD-1001", "explanation": f"Look {n}"}, "{}") for n in "abc"],
     "a file that speaks of waiting": [("read", {"path": "a.md"}, "word " * 100 + "It is not ready.")] * 3,
+    "failures inside a batch that went well": [
+        ("read", {"paths": paths}, json.dumps({"results": [{"error": f"No file {path}"} for path in paths]}))
+        for paths in (["docs/a.pdf", "docs/b.pdf"], ["a.pdf"], ["./docs/a.pdf"])
+    ],
+    "tracebacks that quote the code": [
+        ("python", {"code": code}, f"Traceback (most recent call last):\n  {'^' * len(code)}\nOSError: signed out")
+        for code in ("notes = api.search('songs')", "notes = api.search('songs', 0)", "n = api.search('songs')")
+    ],
+    "a job that is over": [("get_job", {"id": "J-7"}, '{"state": "JOB_CANCELLED"}')] * 3,
+    "a task that waits for a person": [("get_task", {"id": "T-7"}, '{"status": "open"}')] * 3,
+    "an active record": [("get_plan", {}, '{"status": "ACTIVE"}')] * 3,
+    "a machine that is up": [("list_instances", {}, '[{"state": "running"}]')] * 3,
+    "an issue in progress": [("get_issue", {}, '{"status": "In Progress"}')] * 3,
+    "rows that are pending": [("Bash", {"command": "psql -c 'select * from t'"}, "7  pending  12.50\n" * 20)] * 3,
+    "a search in each case": [("search", {"query": q}, '{"hits": [], "total": 0}') for q in ("acme", "Acme", "ACME")],
+    "guesses at a name": [
+        ("post", {"channel": name}, f"Error: channel {name} not found") for name in ("orders", "my-orders", "#orders")
+    ],
+    "one message in other words": [
+        ("reply", {"order_id": "ORD-1001", "body": text}, "Error: signed out") for text in ("Hi all", "A b", "So long")
+    ],
+    "guessed tables": [
+        ("sql", {"sql": f"SELECT count(*) FROM {name}"}, f'Error: relation "{name}" does not exist')
+        for name in ("signups", "user_signups", "sign_ups")
+    ],
+    "one folder in each spelling": [("cd", {"to": to}, "Error: no folder") for to in ("orders", "./orders", "orders/")],
     "endless polling": [("get_job", {"id": "J-7"}, RUNNING)] * 50,
 }
 NOT_LOOPS = {
@@ -75,8 +101,29 @@ NOT_LOOPS = {
             '{"is_running": true}',
             '{"status": "处理中"}',
             "Your report is being generated.",
+            '{"status": "IN_QUEUE"}',
+            "Nothing to show. Check back in a minute.",
         )
     },
+    "polling a job in an unknown state": [("get_job", {"id": "J-7"}, '{"state": "ACTIVE"}')] * 6,
+    "polling a figure": [("get", {"render_id": "R-7"}, '{"progress": 0.4}')] * 6,
+    "polling a machine that starts": [("get_instance", {}, '{"state": "provisioning"}')] * 6,
+    "polling a job that a command took": [("Bash", {"command": "qsub a.sh"}, "Your job 48151 was accepted")]
+    + [("Bash", {"command": "qstat -j 48151"}, "48151 a.sh qw")] * 6,
+    "polling a table": [("Bash", {"command": "ci checks"}, "lint\tpass\t3\n" * 20 + "unit\tpending\t0")] * 6,
+    "several free slots": [("reserve", {"at": at}, "Error: that is taken") for at in ("18:00", "19:00", "20:30")],
+    "short names from a list": [("list_repos", {}, "api web cli")]
+    + [("get_licence", {"repo": name}, "Error: 404") for name in ("api", "web", "cli")],
+    "several greps in a harness": [
+        ("Bash", {"command": f"grep -rn {word} src/app/parts"}, "[Ended with exit code 1.]\n[In /app]")
+        for word in "abc"
+    ],
+    "one search in several folders": [("find", {"path": f"{name}/a.py"}, "[]") for name in "abc"],
+    "a message that is cut until it fits": [
+        ("reply", {"order_id": "ORD-1001", "body": text}, "Error: long body") for text in ("So long", "Hi all", "A b")
+    ],
+    "polling a run": [("get_run", {"run_id": 7}, '{"state": "ACCEPTED"}')] * 6,
+    "several names to claim": [("claim", {"it": it}, "Error: that is not available") for it in ("ab", "cd", "ef")],
     "a clock": [("get_time", {}, f"2031-01-02T03:0{n}:00Z") for n in range(4)],
     "a few key presses": [("press_key", {"key": "Tab"}, "Pressed Tab")] * 4,
     "several files": [("read", {"path": name}, "Error: no such file") for name in ("README", "setup.py", "Makefile")],
@@ -122,6 +169,7 @@ def test_does_not_flag(name):
     ("between", "is_loop"),
     [
         (lambda n: ("write_todos", {"todos": [f"try {n}"]}, "ok"), True),
+        (lambda n: ("deepthinking", {"thought": f"Try {n}"}, f"step {n}"), True),
         (lambda n: ("send_message", {"text": f"Still trying, {n}"}, "ok"), True),
         (lambda n: ("web_query", {"q": f"why {n}"}, f"page {n}"), True),
         (lambda n: ("set_note", {"order_id": "ORD-1002", "note": n}, "ok"), True),
