@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 _encode, _encode_sorted = msgspec.json.Encoder().encode, msgspec.json.Encoder(order="deterministic").encode
-_decode = msgspec.json.Decoder().decode
+decode_plain = msgspec.json.Decoder().decode
+"""Raises `ValueError` for what only `decode` takes, such as NaN or a byte-order mark."""
 
 
 def encode(value: Any, *, sort_keys: bool = False) -> bytes:
@@ -20,6 +21,6 @@ def encode(value: Any, *, sort_keys: bool = False) -> bytes:
 
 def decode(text: str | bytes) -> Any:
     try:
-        return _decode(text)
+        return decode_plain(text)
     except (msgspec.DecodeError, UnicodeError):
         return json.loads(text)

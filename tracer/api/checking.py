@@ -1,5 +1,6 @@
 """Checking many runs at once, from files or the database."""
 
+import gc
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -135,11 +136,12 @@ def _check_in_teams(settings: Settings, what_if: WhatIf | None, file: str) -> _S
 
     names = Checker(settings).users_of(Provenance)
     teams = [[rule for rule in settings.rules if (rule.name in names) == wanted] for wanted in (True, False)]
-    first, second = parallel_map(
-        lambda team: _check_share(Checks(settings, teams[team]), what_if if team == 0 else None, file),
-        range(2),
-        large=True,
-    )
+
+    def work(team: int) -> _Share:
+        gc.disable()  # the process ends with this run
+        return _check_share(Checks(settings, teams[team]), what_if if team == 0 else None, file)
+
+    first, second = parallel_map(work, range(2), large=True)
     runs, others = (list(chain(*share.families)) for share in (first, second))
     if [run.id for run in runs] != [run.id for run in others]:  # a sub-agent was added between the two readings
         return _check_share(Checks(settings), what_if, file)

@@ -1,5 +1,6 @@
 """A file as a stream of JSON documents, within limits."""
 
+import contextlib
 import gc
 import gzip
 import json
@@ -110,6 +111,9 @@ class Source:
 
     def documents(self, decode: Callable[[bytes], Any] = jsonio.decode) -> Iterator[Any]:
         """JSON Lines are read a line at a time. `decode` is a shortcut that may leave out fields."""
+        if not self.has_lines() and (whole := self._as_one_document()) is not None:
+            yield whole
+            return
         any_read, done, told, size = False, 0, 0, self.path.stat().st_size
         with self._open() as file:
             for number, line in enumerate(iter(partial(file.readline, LARGEST_DOCUMENT + 1), b""), 1):
@@ -134,6 +138,13 @@ class Source:
                 return
         del line
         yield from self._spread_documents()
+
+    def _as_one_document(self) -> Any:
+        """The quick way for the commonest case. Whatever goes wrong here is explained by the slower ones."""
+        with self._open() as file, contextlib.suppress(ValueError, RecursionError):
+            check_depth(document := jsonio.decode_plain(_within_limit(file.read(LARGEST_DOCUMENT + 1))))
+            return document
+        return None
 
     def _spread_documents(self) -> Iterator[Any]:
         """Documents that span lines, one after another."""
