@@ -1,6 +1,7 @@
 """Prices and context windows, from the data bundled with genai-prices."""
 
 import operator
+import time
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Sequence
 from datetime import UTC, datetime
@@ -35,42 +36,60 @@ def price(bills: Sequence[Bill], provider: str | None, at: float | None) -> tupl
     if not bills:
         return None, None
     total, priced_as = 0.0, None
+    minute = int((time.time() if at is None else at) // 60)  # prices change by the day or by the time of day
     for bill in bills:
-        if (found := _look_up(bill.model, provider)) is None:
+        tariff = _tariff(bill.model, provider, minute, tuple(bill.variant.items()) if bill.variant else ())
+        if tariff is None:
             return None, None
-        model, vendor = found
         try:
-            total += _cost(bill, model, vendor, datetime.now(UTC) if at is None else datetime.fromtimestamp(at, UTC))
+            total += tariff.cost(bill.units)
         except ValueError:  # figures that contradict each other
             return None, None
-        priced_as = model.id
+        priced_as = tariff.model
     return total, priced_as
 
 
 _Line = tuple[float, tuple[float, ...]]
-_lines: dict[Hashable, _Line] = {}
-_tier_starts: dict[tuple[int, ...], list[int]] = {}
 
 
-def _cost(bill: Bill, model: "ModelInfo", vendor: "Provider", when: datetime) -> float:
+class _Tariff(NamedTuple):
     """Asking genai-prices is slow. Within a tier a price is linear, so each unit's rate is asked for once."""
-    units, variant = bill.units, cast(Any, bill.variant)
-    whole, written = units.get("input_tokens", 0), units.get("cache_write_tokens", 0)
-    if units.get("cache_read_tokens", 0) + written > whole or units.get("cache_write_1h_tokens", 0) > written:
-        raise ValueError("a part is larger than its whole")
-    prices = vars(model.get_prices(when, variant)).values()
-    if (starts := _tier_starts.get(tariff := tuple(map(id, prices)))) is None:
-        starts = _tier_starts[tariff] = sorted({tier.start for each in prices for tier in getattr(each, "tiers", ())})
-    tier = bisect_left(starts, whole)
-    if (line := _lines.get(key := (vendor.id, model.id, tariff, tier, *units))) is None:
+
+    model: str
+    tier_starts: list[int]
+    exact: Callable[[dict[str, int]], Decimal]
+    lines: dict[Hashable, _Line]
+
+    def cost(self, units: dict[str, int]) -> float:
+        whole, written = units.get("input_tokens", 0), units.get("cache_write_tokens", 0)
+        if units.get("cache_read_tokens", 0) + written > whole or units.get("cache_write_1h_tokens", 0) > written:
+            raise ValueError("a part is larger than its whole")
+        tier = bisect_left(self.tier_starts, whole)
+        if (line := self.lines.get(key := (tier, *units))) is None:
+            line = self.lines[key] = _line_through(self.exact, units, self.tier_starts[tier - 1] if tier else 0)
+        return round((line[0] + sum(map(operator.mul, line[1], units.values()))) * 1e12) / 1e12
+
+
+_tariffs: dict[Hashable, _Tariff] = {}
+"""By the prices in force, which most minutes share."""
+
+
+@lru_cache(maxsize=256)
+def _tariff(name: str | None, provider: str | None, minute: int, variant: tuple[tuple[str, str], ...]) -> _Tariff | None:
+    if (found := _look_up(name, provider)) is None:
+        return None
+    (model, vendor), when, context = found, datetime.fromtimestamp(minute * 60, UTC), cast(Any, dict(variant) or None)
+    prices = vars(model.get_prices(when, context)).values()
+    if (key := (vendor.id, model.id, *map(id, prices))) not in _tariffs:
         from genai_prices import Usage
 
         def exact(units: dict[str, int]) -> Decimal:
-            found = model.calc_price(Usage(**units), vendor, genai_request_timestamp=when, price_context=variant)
+            found = model.calc_price(Usage(**units), vendor, genai_request_timestamp=when, price_context=context)
             return found.total_price
 
-        line = _lines[key] = _line_through(exact, units, starts[tier - 1] if tier else 0)
-    return round((line[0] + sum(map(operator.mul, line[1], units.values()))) * 1e12) / 1e12
+        starts = sorted({tier.start for each in prices for tier in getattr(each, "tiers", ())})
+        _tariffs[key] = _Tariff(model.id, starts, exact, {})
+    return _tariffs[key]
 
 
 def _line_through(exact: Callable[[dict[str, int]], Decimal], units: dict[str, int], tier_start: int) -> _Line:

@@ -6,7 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tracer.model.plain import unchecked
 
-Count = Annotated[int, Field(ge=0, lt=2**62)]
+_TOO_MANY = 2**62
+Count = Annotated[int, Field(ge=0, lt=_TOO_MANY)]
 
 
 class Usage(BaseModel):
@@ -45,7 +46,7 @@ class Usage(BaseModel):
         for name, mine in vars(self).items():
             if mine is not None and theirs[name] is not None:
                 sums[name] = mine + theirs[name]
-        return Usage(**sums)
+        return _usage(**sums) if max(sums.values(), default=0) < _TOO_MANY else Usage(**sums)
 
 
 _usage = unchecked(Usage)

@@ -104,7 +104,11 @@ class History:
         """Match what follows the first `keep` messages against the old tail and the answers on offer."""
         old: Pool = defaultdict(deque)
         before, wanted = set[int](), set(parts_of(tail))
+        has_answers = any(message.role == "assistant" for message in tail)
         for message, steps in zip(self.messages[keep:], self._steps[keep:], strict=True):
+            if isinstance(steps, Offered) and not has_answers:  # as after a compaction: nothing can match it
+                before.update((steps.turn_step, *[call.index for call in steps.calls]))
+                continue
             held = [steps.steps[part] for part in message.parts] if isinstance(steps, Offered) else steps
             before.update(held)
             if not wanted.isdisjoint(message.parts):
