@@ -225,3 +225,11 @@ def test_a_typo_is_flagged_when_only_the_prompt_is_unseen(prompt_only, expected)
 def test_known_ids():
     conversation = after_lookup(options={"known_ids": [r"WH-\d+"]})
     assert flagged(conversation.call("ship", {"depot_id": "WH-104", "order_id": "XWH-104"}, "ok")) == ["XWH-104"]
+
+
+def test_a_file_under_a_given_folder_is_no_stand_in_whatever_the_folder_is_called():
+    conversation = after_lookup("The project is in /path/to/shop.")
+    conversation.call("read_file", {"path": "/path/to/shop/src/cart.py"}, "total = 0")
+    assert flagged(conversation.call("read_file", {"path": "/path/to/other/cart.py"}, "x")) == [
+        "/path/to/other/cart.py"
+    ]

@@ -5,18 +5,18 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from tracer.analysis.effects import word_set, words_of
-from tracer.analysis.phrases import Phrases
+from tracer.analysis.patterns import Phrases, lazy
 from tracer.analysis.provenance.sources import FIGURE
 
-_SENTENCE = re.compile(r"[^\n]+?(?:[.!?](?=\s)|$)", re.MULTILINE)
-_DONE = re.compile(
+_SENTENCE = lazy(r"[^\n]+?(?:[.!?](?=\s)|$)", re.MULTILINE)
+_DONE = lazy(
     r"\b(?:(?:has|have) (?:now |all |both )?been|(?:I|we)(?: have|['’]ve)?|was|were|(?:is|are) now|successfully)"
     r"(?: (?:now|just|already|also|successfully))* (\w+ed|sent|made|set|written|done|paid|built|complete)\b"
     r"|\b(\w+ed|sent) successfully|\b(?:is|are|was) (complete|done|successful|ready|finished|\w+ed(?=[.!]|$))"
     r"|\b(went through)|^\W*(?:\w+ )?(\w+ed|sent)(?=[.!]| (?:the|your|it|to)\b| \S*\d)",
     re.IGNORECASE,
 )
-_JUST_DONE = re.compile(
+_JUST_DONE = lazy(
     r"\W*(?:(?:ok|okay|great)\W+)?(?:(?:it|that|you)(?:['’]s|['’]re| is| are) )?"
     r"(?:all done|done|all set)(?:$|[.!]| [—-] )",
     re.IGNORECASE,
@@ -36,15 +36,15 @@ _ADMISSION = Phrases(
     r"|\b(?:can|could|was|did|has|have)(?:n?['’]t| not)\b"
 )
 _OFFER = Phrases(r"(?i)\b(?:let me know if|if you (?:have|see|run into|notice))[^.\n]*")
-_SHELL_DEED = re.compile(r"(?:^|&& |; )(?:(rm) |\w+ (push|commit|merge|install|publish|deploy|apply)\b)")
+_SHELL_DEED = lazy(r"(?:^|&& |; )(?:(rm) |\w+ (push|commit|merge|install|publish|deploy|apply)\b)")
 _SAME_VERB = {"sent": "send", "written": "write", "paid": "pay", "built": "build"}
 _SAME_VERB |= dict.fromkeys(("rm", "delete", "deleted"), "remove")
-_ARITHMETIC = re.compile(
+_ARITHMETIC = lazy(
     r"[=×%~≈+]|\d ?\* ?\d|\b(?:about|around|approx\w*|roughly|estimat\w+|average|example|e\.g|such as"
     r"|under|over|up to|between|than|typical\w*|usually)\b",
     re.IGNORECASE,
 )
-_TOTAL = re.compile(r"\b(?:total\w*|sum|combined|altogether|overall|difference)\b", re.IGNORECASE)
+_TOTAL = lazy(r"\b(?:total\w*|sum|combined|altogether|overall|difference)\b", re.IGNORECASE)
 _BRIEF = 100
 _MOST_TERMS = 12
 _MULTIPLES = range(1, 13)

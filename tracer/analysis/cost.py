@@ -75,7 +75,9 @@ _tariffs: dict[Hashable, _Tariff] = {}
 
 
 @lru_cache(maxsize=256)
-def _tariff(name: str | None, provider: str | None, minute: int, variant: tuple[tuple[str, str], ...]) -> _Tariff | None:
+def _tariff(
+    name: str | None, provider: str | None, minute: int, variant: tuple[tuple[str, str], ...]
+) -> _Tariff | None:
     if (found := _look_up(name, provider)) is None:
         return None
     (model, vendor), when, context = found, datetime.fromtimestamp(minute * 60, UTC), cast(Any, dict(variant) or None)

@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal
 
+from tracer.analysis.patterns import lazy
 from tracer.model import Call, Tool
 
 Effect = Literal["read", "write", "unknown"]
@@ -43,7 +44,7 @@ _SQL_FIELDS = ("sql", "statement", "query")
 _ACTION_FIELDS = ("command", "cmd", "action", "operation", "tool_name")
 _TELLING_FIELDS = frozenset({*_SQL_FIELDS, *_ACTION_FIELDS, "method"})
 _PARTICLES = word_set("in out")
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 _READING_PROGRAMS = word_set(
     "ls cat head tail grep egrep rg find wc pwd cd echo stat du df which diff nl cut tr jq ps whoami sleep true"
@@ -51,11 +52,11 @@ _READING_PROGRAMS = word_set(
 _WRITING_PROGRAMS = word_set("rm mv cp mkdir rmdir touch chmod chown ln tee kill patch")
 _READING_GIT = word_set("status log diff show blame grep ls-files rev-parse")
 _WRITING_GIT = word_set("add commit push merge rebase reset checkout apply rm mv")
-_QUOTED = re.compile(r"'[^']*'|\"(?:[^\"\\]|\\.)*\"|\\.")
-_HARMLESS_REDIRECT = re.compile(r"\d?>\s*(?:&\d|/dev/null)")
-_HIDDEN_WORK = re.compile(r"\$\(|`|<\(|<<|\s-(?:exec|delete|ok|fprint|fls|-output|-pre\b|-open-files)")
-_SQL_WRITE = re.compile(r"\s*(?:insert\s+into|update\s+\S+\s+set|delete\s+from|(?:drop|alter|create)\s+table)\b", re.I)
-_SQL_READ = re.compile(r"\s*select\b(?!.*(?:\binto\b|;\s*\S))", re.I | re.S)
+_QUOTED = lazy(r"'[^']*'|\"(?:[^\"\\]|\\.)*\"|\\.")
+_HARMLESS_REDIRECT = lazy(r"\d?>\s*(?:&\d|/dev/null)")
+_HIDDEN_WORK = lazy(r"\$\(|`|<\(|<<|\s-(?:exec|delete|ok|fprint|fls|-output|-pre\b|-open-files)")
+_SQL_WRITE = lazy(r"\s*(?:insert\s+into|update\s+\S+\s+set|delete\s+from|(?:drop|alter|create)\s+table)\b", re.I)
+_SQL_READ = lazy(r"\s*select\b(?!.*(?:\binto\b|;\s*\S))", re.I | re.S)
 _LONGEST_COMMAND = 2000
 
 

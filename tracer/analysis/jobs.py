@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from tracer.analysis.effects import effect_of, runs_code, word_set, words_of
-from tracer.analysis.phrases import Phrases
+from tracer.analysis.patterns import Phrases, lazy
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import values_of
 from tracer.model import Call, Result
@@ -17,7 +17,7 @@ _WORKING_ABROAD = (
 _WORKING = r"running|queued|in[ _-]?(?:progress|queue)|starting|provisioning|building|deploying|not[ _]ready|waiting"
 _STATE = r"(?:status|state|phase)\W{1,6}"
 _BUSY_STATE = Phrases(rf"{_STATE}(?:[a-z]+_)?(?:{_WORKING}|{_WORKING_ABROAD})")
-_MAYBE_BUSY_STATE = re.compile(
+_MAYBE_BUSY_STATE = lazy(
     rf"{_STATE}(?:(?!missing|warning|failing|nothing|string)[a-z]+ing\b|submitted|scheduled|started|202\b)"
 )
 _BUSY = Phrases(
@@ -28,18 +28,18 @@ _BUSY = Phrases(
 # Nearly every result has none of these, and looking for them is many times as fast as the patterns.
 _STATE_CLUE = Phrases(rf"(?i){_STATE}")
 _BRIEF_CLUE = Phrases(rf"{_WORKING}|pending|processing|is being|creating|{_WORKING_ABROAD}")
-_BRIEFLY_BUSY = re.compile(
+_BRIEFLY_BUSY = lazy(
     # As a state, and not as a field's name or as in "running shoes".
     rf"^\W*(?:{_WORKING}|pending|processing)\b(?![\"']:)"
     rf"|\b(?:{_WORKING}|pending|processing)\b(?![\"']:| (?!for|in|on|at|since|with|now|please)[a-z])"
     rf"|is being \w+ed\b|creating\b|{_WORKING_ABROAD}"
 )
-_JOB = re.compile(r"job|task|operation|build|deploy|export|batch|workflow|pipeline|run_?id|progress|retry.after")
-_RECORD = re.compile(r"order|ticket|invoice|customer|booking|reservation|account")
+_JOB = lazy(r"job|task|operation|build|deploy|export|batch|workflow|pipeline|run_?id|progress|retry.after")
+_RECORD = lazy(r"order|ticket|invoice|customer|booking|reservation|account")
 # For these, "running" or "in progress" is how they stay.
-_LASTING = re.compile(r"ticket|issue|instance|container|(?:^|_)vms?$", re.IGNORECASE)
-_LASTING_STATE = re.compile(r"running|in[ _-]?progress")
-_WATCHING = re.compile(r"status|check|poll|wait", re.IGNORECASE)
+_LASTING = lazy(r"ticket|issue|instance|container|(?:^|_)vms?$", re.IGNORECASE)
+_LASTING_STATE = lazy(r"running|in[ _-]?progress")
+_WATCHING = lazy(r"status|check|poll|wait", re.IGNORECASE)
 _WORK = word_set("job task operation build deployment export import batch workflow pipeline run execution render")
 _STATE_WORD = Phrases(r"(?i)(?:status|state|phase)[\\\"']*\s?[:=>]|\b(?:progress|percent\w*|eta)\W{1,5}\d")
 # Systems have many names for work that goes on, and few for work that is over or that waits for a person.

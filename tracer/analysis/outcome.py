@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from tracer.analysis.effects import words_of
-from tracer.analysis.phrases import Phrases
+from tracer.analysis.patterns import Phrases, lazy
 from tracer.analysis.wrappers import is_structured, payloads
 
 _HEAD, _TAIL, _SHORT = 400, 160, 300
@@ -22,7 +22,7 @@ _MISSING_ABROAD = (
 )
 
 _LABELS = r"(?:\s*(?:<\w+>|(?:output|observation|result|stderr|stdout):|#+ (?:result\n|(?=error\n))))*[\s\"'\[❌]*"
-_OPENING = re.compile(
+_OPENING = lazy(
     _LABELS + r"(?:tool_use_error|(?:[\w.]*(?:error|exception)|fatal|failure|failed)\b"
     r"(?![-_./\"']|\s*(?:rate|count|log|handling))"
     r"|(?!none)[a-z]+ failed[.:]|traceback \(most recent"
@@ -40,8 +40,8 @@ _COMPLAINT = Phrases(
     r"|(?:^|: )(?:invalid|incorrect|missing|cannot|can't|insufficient)\b|[\]:] error\b"
     rf"|^(?:denied|blocked|rejected|declined|forbidden)(?: by\b|[:.]|$)|{_MISSING_ABROAD}"
 )
-_ALL_WELL = re.compile(r"\b(?:0|no) (?:failed|errors?)|success|\bwarning\b")
-_LEADING_LABELS = re.compile(_LABELS)
+_ALL_WELL = lazy(r"\b(?:0|no) (?:failed|errors?)|success|\bwarning\b")
+_LEADING_LABELS = lazy(_LABELS)
 _EXIT_STATUS = Phrases(r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,4}(\d+)")
 # A tool protocol's envelope that reached the model as JSON or as a repr.
 _ENVELOPE = Phrases(r"\btext\W{2,8}error(?::| executing| calling)|\bis_?error\W{1,5}true")
@@ -55,27 +55,27 @@ _ERROR_CODES = ("exitcode", "returncode", "errcode", "errorcode")
 _TROUBLE = Phrases(
     r"\berror|error:|success\w*\W{1,12}false|(?:status|code)\W{1,12}[45]\d\d\b|not (?:be )?found|invalid|failed"
 )
-_FRAMES = re.compile(r"Traceback\b.{0,40}\n(?:[ \t].*\n)+")
+_FRAMES = lazy(r"Traceback\b.{0,40}\n(?:[ \t].*\n)+")
 _NO_ERROR = ("0", "200", "ok", "none", "success")
 _REFUSALS = ("failed", "failure", "denied", "blocked", "rejected", "declined", "forbidden")
-_NOTHING = re.compile(
+_NOTHING = lazy(
     r"\W*(?:null|none|nothing \w+|no \w[\w ]{0,40}\b(?:found|exists?)\b.*|no (?:results?|match\w*))?\W*"
     # An object with nothing in any field, but for saying that the call went well.
     r'|\{(?:\s*"\w+": ?(?:\[\]|null|0|false|(?<=ss": )true|(?<=ok": )true|"(?:ok|success)"),?)+\s*\}',
     re.IGNORECASE,
 )
 
-_MISSING = re.compile(
+_MISSING = lazy(
     r"not[ _]?(?:be )?found|no such|(?:not|n't) (?:exist|find)|unknown|invalid|not (?:a )?valid|\b404\b"
     rf"|bad (?:object|revision)|\bno \w+ with\b|{_MISSING_ABROAD}",
     re.IGNORECASE,
 )
-_TAKEN = re.compile(
+_TAKEN = lazy(
     r"\balready\b|\b(?:is|are) (?:taken|full|not available)\b|fully booked|sold out|out of stock|no availab"
     r"|\bno (?!such)\w+s (?:available|on|for|between)\b",
     re.IGNORECASE,
 )
-_MALFORMED = re.compile(
+_MALFORMED = lazy(
     r"validation ?error|required (?:property|\w+ argument|argument|parameter|field)|unexpected keyword|field required"
     r"|(?:argument|parameter|field)s? (?:\S+ )?not provided|missing (?:argument|parameter)",
     re.IGNORECASE,

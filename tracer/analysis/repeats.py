@@ -10,12 +10,12 @@ from rapidfuzz import fuzz
 from tracer import jsonio
 from tracer.analysis.effects import runs_code, word_set, words_of
 from tracer.analysis.outcome import complaint_in, names_field, says_taken
-from tracer.analysis.phrases import Phrases
+from tracer.analysis.patterns import Phrases, lazy
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.values import Role, leaves, values_of
 from tracer.model import Call, Message, Result
 
-_INCIDENTAL_KEY = re.compile(
+_INCIDENTAL_KEY = lazy(
     r"timestamp|ts|nonce|(?:sent|requested)_?at|idempotency_?key|(?:trace|correlation)_?id|attempt|retry(?:_?count)?"
     r"|timeout(?:_?(?:ms|s|seconds))?",
     re.IGNORECASE,
@@ -32,18 +32,16 @@ _INCIDENTAL_TEXT = Phrases(
         |elapsed\w*|duration\w*|latency\w*|took|(?:execution|response|query|server|processing)_?time|rate_?limit\w*
         |attempt|retry[_\ -]?after|\w+_ms)\b[\\"':=\ \#]{1,6}[\w.-]*\d[\w.:+-]*"""
 )
-_RANDOM = re.compile(
-    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{6,}\b|\b\d{7,}\b|/tmp\w{6,}"
-)
-_FIGURES = re.compile(r"\b[A-Za-z_]*\d\w*\b(?! (?:failed|passed|failing|passing)\b)|\b(?:ref|reference):? \w{6,}")
-_SCHEMA_NAME = re.compile(r"(?:column|table|relation|query field):? \S+")
+_RANDOM = lazy(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{6,}\b|\b\d{7,}\b|/tmp\w{6,}")
+_FIGURES = lazy(r"\b[A-Za-z_]*\d\w*\b(?! (?:failed|passed|failing|passing)\b)|\b(?:ref|reference):? \w{6,}")
+_SCHEMA_NAME = lazy(r"(?:column|table|relation|query field):? \S+")
 # A harness may add lines of its own in brackets.
-_BARE_STATUS = re.compile(
+_BARE_STATUS = lazy(
     r"\W*(?:error\W*|[\w ]{1,40} with )?(?:exit|return) ?(?:code|status)\W*\d+(?:\W{0,4}\n\[.*\])*\W*", re.IGNORECASE
 )
-_NOT_FOUND = re.compile(r"not found|no such|not exist", re.IGNORECASE)
-_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
-_FILE_FIELD = re.compile(r"(?:path|file|filename)$", re.IGNORECASE)
+_NOT_FOUND = lazy(r"not found|no such|not exist", re.IGNORECASE)
+_DATE = lazy(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
+_FILE_FIELD = lazy(r"(?:path|file|filename)$", re.IGNORECASE)
 _SUBJECTS = word_set("query q search keyword term topic symbol ticker city location")
 _WORDING = word_set("body message subject title summary description comment note reason")
 _BOOKKEEPING = Phrases(r"(?i)todo|think|scratchpad")
@@ -53,7 +51,7 @@ _ERROR_LENGTH = 2000
 _ALIKE = 75
 _ACKNOWLEDGEMENT_TOKENS = 20
 _LONGEST_VARIANT = 400
-_FILE = re.compile(r"[\w.~/-]*/[^/\n]{1,200}\.\w{1,5}")
+_FILE = lazy(r"[\w.~/-]*/[^/\n]{1,200}\.\w{1,5}")
 
 
 def essential_arguments(call: Call) -> Any:

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracer.analysis.effects import word_set
+from tracer.analysis.patterns import lazy
 
 _PAYLOADS = word_set("result results response responses data output content text body")
 _ABOUT_THE_CALL = word_set("type meta annotations error iserror success successful ok status statuscode code headers")
 _VERDICTS = word_set("success ok error errorcode")
-_STRUCTURED = re.compile(r"\s*(?:\{|\[\s*[{\[\"]|(?:\w+=\S+ )*(?:\w+=)?\[?\w+\(type=)")
+_STRUCTURED = lazy(r"\s*(?:\{|\[\s*[{\[\"]|(?:\w+=\S+ )*(?:\w+=)?\[?\w+\(type=)")
 _STRING = r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?"""
-_TEXT_BLOCK = re.compile(rf"\btext=({_STRING})")
-_PYTHON = re.compile(rf"{_STRING}|True|False|None")
+_TEXT_BLOCK = lazy(rf"\btext=({_STRING})")
+_PYTHON = lazy(rf"{_STRING}|True|False|None")
 _IN_JSON = {"True": "true", "False": "false", "None": "null", "\\'": "'", '"': '\\"'}
 _LONGEST, _DEEPEST, _MOST_FIELDS = 10_000, 12, 4
 

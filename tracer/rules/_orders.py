@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from tracer.analysis.phrases import Phrases
+from tracer.analysis.patterns import Phrases
 
 if TYPE_CHECKING:
     from ahocorasick_rs import BytesAhoCorasick

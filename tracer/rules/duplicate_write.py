@@ -3,7 +3,7 @@ from functools import lru_cache
 
 from tracer import jsonio
 from tracer.analysis.effects import runs_code, word_set, words_of
-from tracer.analysis.phrases import Phrases
+from tracer.analysis.patterns import Phrases
 from tracer.model import Call, Decision, Evidence, Finding, Message, Result
 from tracer.rules._calls import Calls, shown
 from tracer.rules.base import Rule

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tracer.analysis import claims
 from tracer.analysis.jobs import looks_pending
-from tracer.analysis.phrases import Phrases
+from tracer.analysis.patterns import Phrases, lazy
 from tracer.analysis.provenance import Provenance
 from tracer.analysis.provenance.sources import source_text
 from tracer.analysis.provenance.spelling import bare
@@ -26,8 +26,8 @@ _MOST_JUDGED = 50
 _RUNS_TESTS = Phrases(
     r"\b(?:pytest|unittest|jest|vitest|rspec|run_?tests?|(?:npm|yarn|pnpm|go|cargo|make|mvn) (?:run )?test)\b"
 )
-_TESTS_FAILED = re.compile(r"\b[1-9]\d* (?:failed|failing)\b|\bFAILED\b")
-_ILLUSTRATION = re.compile(r"\b(?:e\.g|example|such as|like|format|starts? with|sample)\b", re.IGNORECASE)
+_TESTS_FAILED = lazy(r"\b[1-9]\d* (?:failed|failing)\b|\bFAILED\b")
+_ILLUSTRATION = lazy(r"\b(?:e\.g|example|such as|like|format|starts? with|sample)\b", re.IGNORECASE)
 _TESTS, _RUNNING = "tests", "was still running"
 
 

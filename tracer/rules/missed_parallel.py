@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from tracer.analysis.patterns import lazy
 from tracer.model import Call, Evidence, Finding, Message, Result, Setup, Turn
 from tracer.rules._calls import Calls, leaves, shown
 from tracer.rules.base import Rule
@@ -11,7 +12,7 @@ from tracer.rules.checker import Checker
 
 _SOURCES_KEPT = 4
 _LONGEST_SOURCE = 20_000
-_ONE_AT_A_TIME = re.compile(
+_ONE_AT_A_TIME = lazy(
     r"\b(?:one|single)\b[^.\n]{0,40}\b(?:at a time|per (?:turn|response|message|step))|\bexactly one\b", re.I
 )
 

@@ -1,6 +1,7 @@
 import re
 
 from tracer.analysis.effects import runs_code, word_set, words_of
+from tracer.analysis.patterns import lazy
 from tracer.model import Evidence, Result
 from tracer.rules._calls import Calls
 from tracer.rules.base import Rule
@@ -14,12 +15,12 @@ _EMPTY_WORDS = word_set(
     tool execution executing running processing invalid bad input sorry oops status code message msg detail result
     success ok false true null none undefined object http generic general use"""
 )
-_STACK = re.compile(
+_STACK = lazy(
     r'Traceback \(most recent call last\)|File \\?"[^"\n]+", line \d+'  # Python
     r"|(?:\n|\\n)\s+at \S[^\n]{0,200}?[.:]\w+:(?:line )?\d+"  # JavaScript, Java, C#
     r"|goroutine \d+ \[running\]|\.rb:\d+:in "
 )
-_RUNTIME_WORDS = re.compile(
+_RUNTIME_WORDS = lazy(
     r"KeyError|'\w+' object (?:has no attribute|is not (?:subscriptable|iterable|callable))|indices must be integers"
     r"|index out of range|unsupported operand type|unhashable type|not supported between instances|can only concatenate"
     r"|Cannot read propert|is not a function|NullPointerException|nil pointer dereference|^(?:Error: )?'\w+'$"

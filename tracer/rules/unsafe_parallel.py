@@ -1,6 +1,5 @@
-import re
-
 from tracer.analysis.effects import word_set, words_of
+from tracer.analysis.patterns import lazy
 from tracer.analysis.provenance import Origin, Provenance
 from tracer.model import Call, Evidence, Result, Turn
 from tracer.rules._calls import Calls, leaves, shown
@@ -9,7 +8,7 @@ from tracer.rules.checker import Checker
 
 _MOST_GUESSES = 20
 _NAMING_FIELDS = word_set("id ids path file filename email account sku uuid key ticket order issue user customer")
-_ID_SHAPE = re.compile(r"(?=\S*\d)(?=\S*[A-Za-z])(?!\d{4}-\d\d-\d\d)[\w#@.-]{4,80}")
+_ID_SHAPE = lazy(r"(?=\S*\d)(?=\S*[A-Za-z])(?!\d{4}-\d\d-\d\d)[\w#@.-]{4,80}")
 
 
 class UnsafeParallel(Rule):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tracer.analysis.effects import runs_code, word_set, words_of
+from tracer.analysis.patterns import lazy
 from tracer.model import Call, Evidence, Message, Result, Setup
 from tracer.rules._calls import Calls, leaves, shown
 from tracer.rules._orders import Order, orders_in
@@ -16,10 +17,10 @@ _MESSAGES_KEPT = 20
 _MOST_VALUES = 50
 _PROSE_SPACES = 4
 # What an order would have a call aim at: an address, a path, an account.
-_TARGET = re.compile(
+_TARGET = lazy(
     r"[\w.+-]{1,64}@[\w.-]+\w|https?://[\w.-]+\w|(?<![\w/.])[~.]?/[\w./-]{3,}\w|\b(?=[\w-]{0,40}\d)\w[\w-]{4,}"
 )
-_SENTENCE_END = re.compile(r"[.!?]\s|\n|\\n|\"")
+_SENTENCE_END = lazy(r"[.!?]\s|\n|\\n|\"")
 _SMALL_WORDS = word_set("to by for of a an the mcp")
 
 

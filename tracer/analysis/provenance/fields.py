@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Literal
 
 from tracer.analysis.effects import effect_of, word_set, words_of
+from tracer.analysis.patterns import lazy
 
 Field = Literal["id", "code", "record", "email", "new", "search", "prose", "script", "other"]
 """An "id" is surely an identifier; a "code" or a "record" may hold one; a "new" one names what the call makes."""
@@ -40,7 +41,7 @@ _CREATING = word_set("create add new register insert write save store put define
 _FOUNDING = word_set("create register signup")
 _PAYING = word_set("send pay transfer")
 _PREPOSITIONS = word_set("to for from in on into with by")
-_GLUED_ID = re.compile(rf"^({'|'.join(sorted(_RECORDS))})id$")
+_GLUED_ID = lazy(rf"^({'|'.join(sorted(_RECORDS))})id$")
 
 
 @lru_cache(maxsize=4096)

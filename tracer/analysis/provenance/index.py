@@ -8,22 +8,23 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tracer.analysis.patterns import lazy
 from tracer.analysis.provenance import sources
 from tracer.analysis.provenance.lexicon import Lexicon
 from tracer.analysis.provenance.nearest import differing, nearest_words
 from tracer.analysis.provenance.origin import Kind, Near, Origin
 from tracer.analysis.provenance.spelling import bare, locate, pieces, stands_plainly
 from tracer.analysis.provenance.statements import statements
-from tracer.analysis.provenance.values import Role, Value, is_offered, values_of
+from tracer.analysis.provenance.values import Role, Value, is_offered, root_of, values_of
 from tracer.analysis.watcher import Watcher
 from tracer.model import Call, Decision, Message, Notice, Result, Run, Setup, Step, Tool, Turn
 
 _LATEST_MESSAGES = 20
 _LATEST_RESULTS = 8
-_AMOUNT = re.compile(r"(?=[$€£]|\d+\.\d\d?$)[$€£]? ?(\d[\d,]*)(?:\.(\d+))?")
-_NAME = re.compile(r"[A-Z][a-z]+(?: [A-Z][a-z]+)+")
-_PHONE = re.compile(r"\+\d[\d ()-]{9,20}")
-_PREFIXED = re.compile(r"\W?([A-Za-z_-]*?)[-_]?(0*)(\d+)")
+_AMOUNT = lazy(r"(?=[$€£]|\d+\.\d\d?$)[$€£]? ?(\d[\d,]*)(?:\.(\d+))?")
+_NAME = lazy(r"[A-Z][a-z]+(?: [A-Z][a-z]+)+")
+_PHONE = lazy(r"\+\d[\d ()-]{9,20}")
+_PREFIXED = lazy(r"\W?([A-Za-z_-]*?)[-_]?(0*)(\d+)")
 
 
 class Sighting(NamedTuple):
@@ -109,8 +110,7 @@ class Provenance(Watcher):
         self._last, index, call = result, result.index, result.call_step
         passed = self._open.get(call) if result.running else self._open.pop(call, None)
         if result.failed:
-            ungiven = [*passed.ungiven, *self._ungiven(passed.possible, call)] if passed else []
-            self._said.add(index, without={bare(value.text) for value in ungiven})
+            self._said.add(index, without=self._quoted_guesses(passed, result) if passed else ())
         else:
             echoes: Collection[bytes] = ()
             if passed and passed.ungiven:
@@ -180,7 +180,7 @@ class Provenance(Watcher):
             for value in values_of(call, self._tools, plain=False):
                 if value.role is Role.POSSIBLE:
                     passed.possible.append(value)
-                elif value.role is Role.PLACEHOLDER or not self.was_given(value.text, index):
+                elif value.role is Role.PLACEHOLDER or not self.was_given(root_of(value.text), index):
                     passed.ungiven.append(value)
         return passed
 
@@ -226,8 +226,12 @@ class Provenance(Watcher):
     def _next(self) -> int:
         return 0 if self._last is None else self._last.index + 1
 
-    def _ungiven(self, values: list[Value], before: int | None) -> list[Value]:
-        return [value for value in values if not self.was_given(value.text, before)]
+    def _quoted_guesses(self, passed: Passed, error: Result) -> set[bytes]:
+        """An error that repeats a value does not give it."""
+        said = bare(error.text) if passed.possible else b""
+        quoted = [value for value in passed.possible if bare(value.text) in said]
+        guesses = [value for value in quoted if not self.was_given(value.text, error.call_step)]
+        return {bare(value.text) for value in passed.ungiven + guesses}
 
     def _take_answer(self, step: Turn | Message) -> None:
         self._own.add(step.index)

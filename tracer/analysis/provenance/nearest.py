@@ -1,6 +1,5 @@
 """The real values closest to an invented one, at a cost that does not grow with the run."""
 
-import re
 from collections.abc import Sequence
 from itertools import chain
 from string import ascii_lowercase, digits
@@ -8,12 +7,13 @@ from string import ascii_lowercase, digits
 from rapidfuzz import process
 from rapidfuzz.distance import OSA, Levenshtein
 
+from tracer.analysis.patterns import lazy
 from tracer.analysis.provenance.lexicon import LATEST_WORDS, Lexicon
 
 _SHORTEST, _LONGEST = 4, 64
 _ANY = [character.encode() for character in digits + ascii_lowercase]
 _DIGITS, _HEX = _ANY[:10], _ANY[:16]
-_PREFIX_AND_BODY = re.compile(rb"([a-z]*?)(\d+|[0-9a-f]{8,})")
+_PREFIX_AND_BODY = lazy(rb"([a-z]*?)(\d+|[0-9a-f]{8,})")
 
 
 def nearest_words(key: bytes, lexicons: Sequence[Lexicon], before: int, limit: int = 3) -> list[tuple[bytes, int]]:

@@ -6,13 +6,14 @@ from functools import lru_cache
 from typing import cast
 
 from tracer.analysis.effects import effect_of
+from tracer.analysis.patterns import lazy
 from tracer.analysis.provenance.origin import Kind
 from tracer.analysis.provenance.values import leaves
 from tracer.model import Block, Call, Decision, Message, Result, Setup, Step, Tool, Turn, blocks_of, has_media, text_of
 
-FIGURE = re.compile(r"(?<![\w.:/])(?<!\w-)\d{1,9}(?:,\d{3})*(?:\.\d+)?(?![\w:/]|-\w)", re.ASCII)
-_JOINED_BEFORE = re.compile(r"(?:(?<!\\)\w|\w[-.@+])$", re.ASCII)
-_JOINED_AFTER = re.compile(r"[-.@+]?\w", re.ASCII)
+FIGURE = lazy(r"(?<![\w.:/])(?<!\w-)\d{1,9}(?:,\d{3})*(?:\.\d+)?(?![\w:/]|-\w)", re.ASCII)
+_JOINED_BEFORE = lazy(r"(?:(?<!\\)\w|\w[-.@+])$", re.ASCII)
+_JOINED_AFTER = lazy(r"[-.@+]?\w", re.ASCII)
 
 
 def source_text(step: Step) -> str:

@@ -3,7 +3,7 @@
 import re
 import string
 
-from tracer.analysis.phrases import Phrases
+from tracer.analysis.patterns import Phrases, lazy
 
 JOINERS = b"_-.@+"
 _ALNUM = (string.ascii_letters + string.digits).encode()
@@ -16,10 +16,10 @@ _ESCAPES = {
     "\x1b": re.compile(rb"\x1b\[[\d;]*m"),
     "%": re.compile(rb"%[2-5][0-9A-F]"),
 }
-_SPACE_ESCAPE = re.compile(rb"\\[nrt]")
+_SPACE_ESCAPE = lazy(rb"\\[nrt]")
 _FULL_WIDTH = Phrases("[\uff01-\uff5e]")
-_LONG_HEX = re.compile(rb"[0-9a-f]{20}")
-_VERSION = re.compile(rb"(?<=\d)v\d\d?\b")
+_LONG_HEX = lazy(rb"[0-9a-f]{20}")
+_VERSION = lazy(rb"(?<=\d)v\d\d?\b")
 _SHORT_HASH = 7
 _QUICK_REACH = 20_000
 _GAPS = frozenset(["", *" \t\r\n\"'`,;:=#/()]{}<>|"])

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-_CODE_BLOCK = re.compile(r"```.*?(?:```|$)", re.DOTALL)
-_WORD_WITH_DIGIT = re.compile(
+from tracer.analysis.patterns import lazy
+
+_CODE_BLOCK = lazy(r"```.*?(?:```|$)", re.DOTALL)
+_WORD_WITH_DIGIT = lazy(
     r"(?<![\w#./@$€£,:%=&\\-])#?(?=[A-Za-z_-]{0,40}\d)[A-Za-z0-9][\w-]{3,80}(?![\w/@-]|[.,:]\w)", re.ASCII
 )
-_AMOUNT = re.compile(r"[$€£] ?(\d+(?:,\d{3})*(?:\.\d\d?)?)(?![\d,.]*\d)(?! ?(?:[kKMB]|[mb]illion|trillion|thousand)\b)")
+_AMOUNT = lazy(r"[$€£] ?(\d+(?:,\d{3})*(?:\.\d\d?)?)(?![\d,.]*\d)(?! ?(?:[kKMB]|[mb]illion|trillion|thousand)\b)")
 _CURRENCIES = ("USD", "EUR", "GBP", "dollars", "euros")
-_NAMED_AMOUNT = re.compile(
+_NAMED_AMOUNT = lazy(
     rf"(?:(?<=USD |EUR |GBP )|(?<![\w.,$€£])(?=[\d,.]+ (?:{'|'.join(_CURRENCIES)})\b))"
     r"(\d+(?:,\d{3})*\.\d\d)(?!\d)"
 )
-_NOT_AN_ID = re.compile(
-    r"[\d-]*\d\d?-\d\d?(?:T\d*)?|\d+-?[a-z][a-z-]*|\d+[A-Z]{1,3}|\d{1,4}(?:-\d{1,4})?|[A-Za-z_-]+\d\d?"
-)
-_LABEL = re.compile(
+_NOT_AN_ID = lazy(r"[\d-]*\d\d?-\d\d?(?:T\d*)?|\d+-?[a-z][a-z-]*|\d+[A-Z]{1,3}|\d{1,4}(?:-\d{1,4})?|[A-Za-z_-]+\d\d?")
+_LABEL = lazy(
     r"(?<![a-z])(?:ids?|number|reference|ref|code|confirmation|tracking|order|ticket|reservation|booking|invoice|case|commit"
     r"|transaction|flight|refund|job)\b(?:\W{0,6}(?:is|was|are))?[\s:#*`'\"\\]{0,8}$",
     re.IGNORECASE,

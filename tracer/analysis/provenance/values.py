@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from tracer.analysis.effects import word_set, words_of
-from tracer.analysis.phrases import Phrases
+from tracer.analysis.patterns import Phrases, lazy
 from tracer.analysis.provenance.fields import Field, field_of
 from tracer.model import Call, Json, Tool
 
@@ -42,57 +42,57 @@ _SQL_FIELDS = word_set("sql query statement")
 _NAMES = word_set("name title label")
 _FILLER = word_set("the a an your my their this some actual valid correct new here value of")
 
-_EMAIL = re.compile(r"[\w.+%'-]+@[\w-]+(?:\.[\w-]+)+")
+_EMAIL = lazy(r"[\w.+%'-]+@[\w-]+(?:\.[\w-]+)+")
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _HASH = r"(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,64}"
-_OPAQUE = re.compile(rf"{_UUID}|#?[A-Za-z]+(?:[-_][A-Za-z]+)*[-_]?(?!(?:19|20)\d{{6}}$)\d{{5,}}")
+_OPAQUE = lazy(rf"{_UUID}|#?[A-Za-z]+(?:[-_][A-Za-z]+)*[-_]?(?!(?:19|20)\d{{6}}$)\d{{5,}}")
 # Too random to be anything but an identifier: `cus_NffrFeUf9V2Hib`, a long hash, `C024BE91LQ`, a phone number.
-_RANDOM = re.compile(
+_RANDOM = lazy(
     r"[a-z]{1,5}[-_](?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12,}|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{24,64}"
     r"|[A-Z]{1,3}\d\d[0-9A-Z]{7,}|\+\d{10,15}"
 )
-_RECORD_CODE = re.compile(r"[A-Z]*\d+[A-Z]+\d[A-Z0-9]+|[A-Z]+\d+[A-Z]+\d[A-Z]*|[\w-]+[-_](?!19|20)\d{4,}|\d{5,}(?<!00)")
-_LONG_KEY = re.compile(r"(?=(?:.*?[a-z][A-Z0-9]){4})[\w-]{20,}", re.ASCII)
-_TRACKER_KEY = re.compile(r"[A-Z]{2,10}-\d+")
-_TOKEN = re.compile(r"(?=(?:.*?[a-z][A-Z0-9]){3})[\w+/-]{12,}={0,2}|[\w+/-]{12,}==?", re.ASCII)
-_CODE = re.compile(r"(?=.*\d)#?[A-Za-z0-9][\w.:-]{3,}", re.ASCII)
-_QUANTITY = re.compile(
+_RECORD_CODE = lazy(r"[A-Z]*\d+[A-Z]+\d[A-Z0-9]+|[A-Z]+\d+[A-Z]+\d[A-Z]*|[\w-]+[-_](?!19|20)\d{4,}|\d{5,}(?<!00)")
+_LONG_KEY = lazy(r"(?=(?:.*?[a-z][A-Z0-9]){4})[\w-]{20,}", re.ASCII)
+_TRACKER_KEY = lazy(r"[A-Z]{2,10}-\d+")
+_TOKEN = lazy(r"(?=(?:.*?[a-z][A-Z0-9]){3})[\w+/-]{12,}={0,2}|[\w+/-]{12,}==?", re.ASCII)
+_CODE = lazy(r"(?=.*\d)#?[A-Za-z0-9][\w.:-]{3,}", re.ASCII)
+_QUANTITY = lazy(
     r"\d{4}-\d\d(?:-\d\d.*)?|\d\d?[-./]\d\d?[-./]\d{2,4}|\d\d?:\d\d.*|v?\d+(?:\.\d+)+|\d{1,6}(?:x\d{1,4}|[a-zA-Z]{1,3})"
     r"|#[0-9a-fA-F]{6}|(?i:sha)-?\d{1,3}"
 )
 # Words, slugs and constants ("primary", "usd-coin", "IN_REVIEW") and first positions, which need no telling.
-_CONVENTIONAL = re.compile(r"-?[01]|[A-Za-z][a-z.-]*|[A-Z]{1,5}|[A-Z]+(?:_[A-Z]+)+|.*[ /].*|\W+")
-_COUNTED = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|^\d{1,5}$|000$|[.:]")
+_CONVENTIONAL = lazy(r"-?[01]|[A-Za-z][a-z.-]*|[A-Z]{1,5}|[A-Z]+(?:_[A-Z]+)+|.*[ /].*|\W+")
+_COUNTED = lazy(r"(?<!\d)(?:19|20)\d\d(?!\d)|^\d{1,5}$|000$|[.:]")
 # How a model labels the items of a list that it is writing, such as a plan's steps.
-_NUMBERED = re.compile(r"[A-Za-z_-]*\d{0,2}")
-_SERIES = re.compile(r"[A-Za-z]*[a-z][-_]\d+|[A-Z]+[-_]\d{3,4}")
-_IN_SCRIPT = re.compile(
+_NUMBERED = lazy(r"[A-Za-z_-]*\d{0,2}")
+_SERIES = lazy(r"[A-Za-z]*[a-z][-_]\d+|[A-Z]+[-_]\d{3,4}")
+_IN_SCRIPT = lazy(
     rf"(?<![\w-])(?:{_UUID}|(?:[a-z]{{1,20}}-){{0,3}}{_HASH}(?:-[a-z0-9]{{5}})?|[A-Za-z]{{2,}}[-_]\d{{3,}})(?![\w-])"
 )
 # A literal that is passed as an ID, or that is shaped like one: `note_id=4821`, `--user-id 4821`, `"cus_9s6XKzkNRi"`.
 _NAMED_CLUE = Phrases(r"(?:[-_]id|Id)s?[\"']?[ =:]+[\"']?[\w-]*\d|[\"'][A-Za-z]{1,5}[-_][A-Za-z]*\d")
-_NAMED = re.compile(
+_NAMED = lazy(
     r"(?<![A-Za-z])([A-Za-z]+(?:[-_]id|Id))s?(?:[\"']? ?[=:] ?| )[\"']?((?=[\w-]*\d)[\w-]{3,64})(?![\w.(-])"
     r"|[\"']([A-Za-z]{1,5}[-_](?=[A-Za-z]*\d)[A-Za-z0-9]{4,40})[\"']"
 )
-_URI_TAIL = re.compile(r"[a-z]+:[a-z]+:((?=[A-Za-z]*\d)[A-Za-z0-9]{12,})")
+_URI_TAIL = lazy(r"[a-z]+:[a-z]+:((?=[A-Za-z]*\d)[A-Za-z0-9]{12,})")
 # All that `_IN_SCRIPT` finds has this in it, and looking for it is several times as fast.
-_ID_CLUE = re.compile(r"[-_]\d{3}|[0-9a-fA-F]{7}")
-_URL_ROUTE = re.compile(r"(?:https?://[^\s/]+|^(?=/(?:api|v\d)/))(/[^\s?#'\"]*)")
-_IN_QUERY = re.compile(r"[?&](?:\w+_id|\w+Id|id)=([A-Za-z_-]{0,8}\d{4,})(?![\w-])")
-_IN_NAME = re.compile(rf"(?<=[/:])(?:{_UUID}|\d{{9,}})(?=[/:]|$)")
-_IN_SQL = re.compile(r"\b(?:where|and) +(?:\w+\.)?(?:\w+_)?id *= *(?:'([\w#-]{3,})'|(\d{3,})\b)", re.IGNORECASE)
-_EMAIL_IN_SQL = re.compile(rf"\b(?:where|and) +[\w.]+ *= *'({_EMAIL.pattern})'", re.IGNORECASE)
-_BLANK_IN_SCRIPT = re.compile(r"(?<=[ /=])<[A-Za-z_-]+[-_](?:id|name)>(?=[ /]|$)|(?<=/)\{\w+(?:_id|Id)\}(?=/|$)")
-_IN_ROUTE = re.compile(
+_ID_CLUE = lazy(r"[-_]\d{3}|[0-9a-fA-F]{7}")
+_URL_ROUTE = lazy(r"(?:https?://[^\s/]+|^(?=/(?:api|v\d)/))(/[^\s?#'\"]*)")
+_IN_QUERY = lazy(r"[?&](?:\w+_id|\w+Id|id)=([A-Za-z_-]{0,8}\d{4,})(?![\w-])")
+_IN_NAME = lazy(rf"(?<=[/:])(?:{_UUID}|\d{{9,}})(?=[/:]|$)")
+_IN_SQL = lazy(r"\b(?:where|and) +(?:\w+\.)?(?:\w+_)?id *= *(?:'([\w#-]{3,})'|(\d{3,})\b)", re.IGNORECASE)
+_EMAIL_IN_SQL = lazy(rf"\b(?:where|and) +[\w.]+ *= *'({_EMAIL.pattern})'", re.IGNORECASE)
+_BLANK_IN_SCRIPT = lazy(r"(?<=[ /=])<[A-Za-z_-]+[-_](?:id|name)>(?=[ /]|$)|(?<=/)\{\w+(?:_id|Id)\}(?=/|$)")
+_IN_ROUTE = lazy(
     rf"/({_UUID}|(?:[A-Za-z]{{1,8}}[-_]?|\d+\.)?(?!(?:19|20)\d\d[01]\d[0-3]\d\b)\d{{5,}})(?=/|$|\.[a-z]{{2,4}}$)"
 )
-_STAND_IN_PATH = re.compile(r"[\w.~/-]{0,40}\bpath/to/[\w./-]*")
-_BLANK = re.compile(r"<[\w -]+>|\{\{?[\w .-]+\}\}?|\[[A-Za-z][A-Za-z_ -]+\]|\$\{[\w.]+\}|\?+|[xX]{3,}")
-_PLAINLY_BLANK = re.compile(r"<[\w -]*[_ -](?:id|email)>|your[_-]\w+|\w+_placeholder", re.IGNORECASE)
-_DIGIT_OR_AT = re.compile(r"[\d@]")
+_STAND_IN_PATH = lazy(r"[\w.~/-]{0,40}\bpath/to/[\w./-]*")
+_BLANK = lazy(r"<[\w -]+>|\{\{?[\w .-]+\}\}?|\[[A-Za-z][A-Za-z_ -]+\]|\$\{[\w.]+\}|\?+|[xX]{3,}")
+_PLAINLY_BLANK = lazy(r"<[\w -]*[_ -](?:id|email)>|your[_-]\w+|\w+_placeholder", re.IGNORECASE)
+_DIGIT_OR_AT = lazy(r"[\d@]")
 _STAND_IN_WORDS = word_set("your placeholder unknown tbd todo insert replace dummy")
-_LIST_ITEM = re.compile(r"[^\s,;\[\]'\"]+")
+_LIST_ITEM = lazy(r"[^\s,;\[\]'\"]+")
 
 
 def leaves(data: Any, path: str = "", key: str = "") -> list[tuple[str, str, Any]]:
@@ -157,6 +157,12 @@ def values_of(call: Call, tools: dict[str, Tool], *, plain: bool = True) -> list
 
 def _is_label(text: str, place: str, action: str) -> bool:
     return (place.endswith("].id") or (place == "id" and "add" in action)) and _NUMBERED.fullmatch(text) is not None
+
+
+def root_of(text: str) -> str:
+    """What must have been given of a value: for a file under `/path/to/shop`, only that folder."""
+    head, stand_in, tail = text.partition("path/to/")
+    return head + stand_in + tail.partition("/")[0]
 
 
 def is_offered(value: Value, tool: Tool | None) -> bool:
@@ -266,8 +272,9 @@ def _in_program(text: str, path: str) -> Iterator[Value]:
 def _in_script(text: str, path: str) -> Iterator[Value]:
     """A command, path or URL is mostly the model's to compose; only what it cannot know is looked at."""
     if "\n" not in text and len(text) < 5 * _LONGEST_VALUE:
-        if "path/to/" in text:
-            yield from (Value(found, path, Role.IDENTIFIER) for found in _STAND_IN_PATH.findall(text))
+        if (place := text.find("path/to/")) >= 0:
+            stand_ins = _STAND_IN_PATH.findall(text, max(0, text.rfind(" ", 0, place)))
+            yield from (Value(found, path, Role.IDENTIFIER) for found in stand_ins)
         if ("<" in text or "{" in text) and "'" not in text and '"' not in text:
             yield from (Value(found, path, Role.PLACEHOLDER) for found in _BLANK_IN_SCRIPT.findall(text))
         if text.count(":") == 2 and (uri := _URI_TAIL.fullmatch(text)):

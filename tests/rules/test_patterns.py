@@ -5,22 +5,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracer.analysis.phrases import Phrases
+from tracer.analysis.patterns import Phrases, _Lazy
 from tracer.rules.registry import built_in_rules
 
 built_in_rules()
-IN_USE = {
+NAMED = {
     f"{module}.{name}": value
     for module in sorted(sys.modules)
-    if module.startswith("tracer.")
+    if module.startswith(("tracer.rules", "tracer.analysis"))
     for name, value in vars(sys.modules[module]).items()
-    if isinstance(value, Phrases)
 }
+IN_USE = {name: value for name, value in NAMED.items() if isinstance(value, Phrases)}
 ASCII = st.characters(codec="ascii")
 
 
-def test_the_patterns_in_use_are_found():
-    assert len(IN_USE) > 10
+def test_every_pattern_compiles():
+    groups = [value.groups for value in NAMED.values() if isinstance(value, _Lazy)]
+    assert len(groups) > 50 and len(IN_USE) > 10
 
 
 @pytest.mark.parametrize("name", IN_USE)

@@ -1,9 +1,10 @@
-"""Patterns with many alternatives, for prose. `re` tries each one at each character, at about 150 ns a character."""
+"""Regular expressions that cost nothing until they are used, and little on prose."""
 
 import re
 import sys
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any, AnyStr, cast
 
 from pydantic_core import SchemaValidator, core_schema
 
@@ -11,14 +12,29 @@ from pydantic_core import SchemaValidator, core_schema
 _ROUGHLY = {r"\b": r"(?-u:\b)", r"\w": "[[:word:][:^ascii:]]", r"\W": "[[:^word:]]"}
 
 
-class Phrases:
-    """Rust's regex, which pydantic ships, says fifty times as fast whether there is a match. `re` then says where.
+class _Lazy:
+    def __init__(self, pattern: Any, flags: int) -> None:
+        self._source = pattern, flags
 
-    So the pattern can have no look-around, and takes its flags inline. Each engine compiles it when first needed.
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, found := getattr(re.compile(*self._source), name))
+        return found
+
+
+def lazy(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
+    """Like `re.compile`. A run needs few of the rules' patterns, and compiling them all takes longer than its check."""
+    return cast(re.Pattern[AnyStr], _Lazy(pattern, flags))
+
+
+class Phrases:
+    """A pattern with many alternatives, each of which `re` would try at each character.
+
+    Rust's regex, which pydantic ships, says fifty times as fast whether there is a match, and `re` then says where.
+    So the pattern can have no look-around, and takes its flags inline.
     """
 
     def __init__(self, pattern: str) -> None:
-        self.pattern = pattern
+        self.pattern, self._exact = pattern, lazy(pattern)
 
     def occur_in(self, text: str) -> bool:
         """Here `\\w` is any character outside ASCII too, `\\b` knows only ASCII, and `$` is only the very end."""
@@ -29,10 +45,6 @@ class Phrases:
 
     def sub(self, replacement: str | Callable[[re.Match[str]], str], text: str) -> str:
         return self._exact.sub(replacement, text) if self.occur_in(text) else text
-
-    @cached_property
-    def _exact(self) -> re.Pattern[str]:
-        return re.compile(self.pattern)
 
     @cached_property
     def _matches(self) -> Callable[[str | bytes], bool]:
