@@ -12,13 +12,13 @@ import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from operator import truediv
 from pathlib import Path
+from statistics import median_low
 from typing import NamedTuple
 
-from benchmarks.processes import TRACER
+from benchmarks.processes import TRACER, peak_megabytes
 
 SIZES = {2000: 2, 20_000: 20}
 """Calls, and how many times as fast as the peer we must be."""
@@ -26,7 +26,7 @@ SHAPES = ("JSON", "plain-text")
 """The peer's cost depends on it."""
 MOST_GROWTH = 12
 PEER_CAP_S = 120
-ROUNDS = 3
+ROUNDS = 5
 TOOLS = ("lookup_order", "read_invoice", "track_parcel", "send_receipt")
 SCHEMA = {"type": "object", "properties": {"record_id": {"type": "string"}}, "required": ["record_id"]}
 
@@ -34,7 +34,6 @@ SCHEMA = {"type": "object", "properties": {"record_id": {"type": "string"}}, "re
 class Cost(NamedTuple):
     seconds: float
     cpu_seconds: float
-    megabytes: float
 
 
 def write_run(folder: Path, calls: int, invented: float, shape: str = "JSON") -> tuple[Path, Path]:
@@ -66,8 +65,7 @@ def write_run(folder: Path, calls: int, invented: float, shape: str = "JSON") ->
 
 def measure(command: list, folder: Path) -> Cost:
     started = time.perf_counter()
-    environment = {**os.environ, "TRACER_DB": str(folder / "none.db")}
-    process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
     cap = threading.Timer(PEER_CAP_S, process.kill)
     cap.start()
     _, status, usage = os.wait4(process.pid, 0)
@@ -75,7 +73,26 @@ def measure(command: list, folder: Path) -> Cost:
     process.returncode = os.waitstatus_to_exitcode(status)
     seconds = time.perf_counter() - started
     assert process.returncode in (0, 1) or seconds >= PEER_CAP_S, f"{command} failed"
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Cost(seconds, usage.ru_utime + usage.ru_stime)
+
+
+def compare(folder: Path, peer: str | None, calls: int, invented: float, shape: str) -> tuple[float, ...]:
+    """Prints the times, and gives ours with our memory. The two take turns, so that both meet the same machine."""
+    our_file, their_file = write_run(folder, calls, invented, shape)
+    command = [*TRACER, "check", "--json", "--db", "none.db", our_file]
+    ours, theirs = [], []
+    for _ in range(ROUNDS):
+        ours.append(measure(command, folder))
+        if peer and not (theirs and theirs[0].seconds >= PEER_CAP_S):
+            theirs.append(measure([peer, "check", "--format", "openai", "--tools", "tools.json", their_file], folder))
+    cost, megabytes = median_low(ours), peak_megabytes(command, cwd=folder)
+    print(f"  {calls:,} calls: {cost.seconds:.2f} s, CPU {cost.cpu_seconds:.2f} s, {megabytes:.0f} MB")
+    if theirs:
+        other = median_low(theirs)
+        capped = " (stopped at the cap)" * (other.seconds >= PEER_CAP_S)
+        print(f"    tracelint {other.seconds:.1f} s{capped}, CPU {other.cpu_seconds:.1f} s")
+        print(f"    tracer is {other.seconds / cost.seconds:.1f} times as fast (target {SIZES[calls]})")
+    return *cost, megabytes
 
 
 def main() -> None:
@@ -85,21 +102,7 @@ def main() -> None:
         (folder / "tools.json").write_text(json.dumps({"tools": {name: {"schema": SCHEMA} for name in TOOLS}}))
         for shape, invented in product(SHAPES, (0, 0.1)):
             print(f"{shape} results, {invented:.0%} of the IDs invented")
-            costs = []
-            for calls, target in SIZES.items():
-                # In another process, since a child's peak memory starts at its parent's size.
-                with ProcessPoolExecutor(1) as pool:
-                    ours, theirs = pool.submit(write_run, folder, calls, invented, shape).result()
-                cost = min(measure([*TRACER, "check", "--json", ours], folder) for _ in range(ROUNDS))
-                costs.append(cost)
-                print(f"  {calls:,} calls: {cost.seconds:.2f} s, CPU {cost.cpu_seconds:.2f} s")
-                if peer:
-                    other = measure([peer, "check", "--format", "openai", "--tools", "tools.json", theirs], folder)
-                    capped = " (stopped at the cap)" * (other.seconds >= PEER_CAP_S)
-                    ratio = other.seconds / cost.seconds
-                    print(f"    tracelint {other.seconds:.1f} s{capped}, CPU {other.cpu_seconds:.1f} s")
-                    print(f"    tracer is {ratio:.1f} times as fast (target {target})")
-            small, large = costs
+            small, large = (compare(folder, peer, calls, invented, shape) for calls in SIZES)
             growth = "time {:.1f}, CPU {:.1f}, memory {:.1f}".format(*map(truediv, large, small))
             print(f"  ten times the calls: {growth} times (target at most {MOST_GROWTH})")
     if not peer:

@@ -10,7 +10,6 @@ import os
 import random
 import re
 import subprocess
-import sys
 import tempfile
 import time
 import uuid
@@ -18,6 +17,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
+from statistics import median
+
+from benchmarks.processes import TRACER, peak_megabytes
 
 MOST_TIMES = 6
 MOST_MEGABYTES = 300
@@ -88,16 +90,11 @@ def parse(path: Path) -> float:
     return time.perf_counter() - start
 
 
-def run_import(path: Path, db: Path, *options: str) -> tuple[float, float, float]:
-    """Seconds, CPU seconds and peak megabytes of the whole command, with its start-up, checking and writing."""
+def run_import(path: Path, db: Path, *options: str) -> float:
+    """Seconds of the whole command, with its start-up, checking and writing."""
     start = time.perf_counter()
-    command = [sys.executable, "-m", "tracer", "import", path, "--db", db, *options]
-    process = subprocess.Popen(command, stderr=subprocess.PIPE)
-    _, status, used = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(process.stderr.read().decode())
-    megabytes = used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return time.perf_counter() - start, used.ru_utime + used.ru_stime, megabytes
+    subprocess.run([*TRACER, "import", path, "--db", db, *options], stderr=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
 
 
 def write_transcript(path: Path, megabytes: float, like: Path | None = None) -> None:
@@ -112,18 +109,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=float, default=100)
     parser.add_argument("--like", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "session.jsonl")
         write_transcript(path, options.megabytes, options.like)
-        rounds = [(parse(path), run_import(path, Path(folder, f"{n}.db"))) for n in range(options.rounds)]
-        unchecked = run_import(path, Path(folder, "unchecked.db"), "--no-check")[0]
-        again = run_import(path, Path(folder, "0.db"))[0]
-    floor = min(each for each, _ in rounds)
-    seconds, cpu, megabytes = min(each for _, each in rounds)
+        rounds = [
+            (
+                parse(path),
+                run_import(path, db := Path(folder, f"{number}.db")),
+                run_import(path, Path(folder, f"{number}-unchecked.db"), "--no-check"),
+                run_import(path, db),
+            )
+            for number in range(options.rounds)
+        ]
+        megabytes = peak_megabytes([*TRACER, "import", path, "--db", Path(folder, "watched.db")])
+    floor, seconds, unchecked, again = map(median, zip(*rounds, strict=True))
     print(f"json.loads    {floor:6.2f} s")
-    print(f"import        {seconds:6.2f} s  {seconds / floor:5.1f} times (target {MOST_TIMES}); CPU {cpu:.2f} s")
+    print(f"import        {seconds:6.2f} s  {seconds / floor:5.1f} times (target {MOST_TIMES})")
     print(f"  --no-check  {unchecked:6.2f} s  {unchecked / floor:5.1f} times")
     print(f"import again  {again:6.2f} s  {again / floor:5.1f} times")
     print(f"peak memory   {megabytes:6.0f} MB (target {MOST_MEGABYTES})")

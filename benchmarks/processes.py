@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -47,6 +47,17 @@ def upstream():
 
 def tracer_proxy(port: int, upstream_port: int, db) -> list:
     return [*TRACER, "proxy", "--port", port, "--upstream", f"http://127.0.0.1:{upstream_port}", "--db", db]
+
+
+def peak_megabytes(command: list, **options) -> float:
+    """Of a command and its children together, with a shared page counted once. Watching it slows it down."""
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    peak = 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)]))
+        time.sleep(0.005)
+    return peak / 2**20
 
 
 def cpu_seconds(process: psutil.Process) -> float:
