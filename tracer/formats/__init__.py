@@ -20,12 +20,10 @@ from pydantic import ValidationError
 
 from tracer.collector import uncollected
 from tracer.errors import TracerError
-from tracer.formats import cassette
 from tracer.formats.source import Source, check_depth, too_deep
 from tracer.model import Call, Run
 
 _FORMATS = ("trace", "claude_code", "cassette", "atif", "conversation", "otel.reading")
-"""Each is imported when its turn comes."""
 _KINDS = "a trace, a conversation, a Claude Code transcript, a vcrpy cassette, OpenTelemetry spans or ATIF"
 _PREAMBLE = 50
 """How many documents of unknown shape may come before the one that tells the format."""
@@ -78,17 +76,22 @@ def holds_many(path: Path) -> bool:
 def _recognise(source: Source) -> tuple[ModuleType, Iterator[Any]]:
     source.check_size()
     head = source.head()
-    if cassette.looks_like_yaml(head):
-        return cassette, cassette.yaml_documents(source)
     if head.startswith(("{", "[")):
         documents, seen = source.documents(), []
         for document in islice(documents, _PREAMBLE):
             seen.append(document)
-            for reader in (import_module(f"{__name__}.{name}") for name in _FORMATS):
+            for reader in map(_reader, _FORMATS):
                 if reader.recognises(document):
                     return reader, chain(seen, documents)
+    elif (cassette := _reader("cassette")).looks_like_yaml(head):
+        return cassette, cassette.yaml_documents(source)
     cause = "its JSON has another shape" if head.startswith(("{", "[")) else "it does not start with { or ["
     raise UnknownFormatError(f"{source.path} is not {_KINDS}: {cause}." if head else f"{source.path} is empty.")
+
+
+def _reader(name: str) -> ModuleType:
+    """Each is imported when its turn comes."""
+    return import_module(f"{__name__}.{name}")
 
 
 def _checked(runs: list[Run]) -> list[Run]:

@@ -26,7 +26,7 @@ _STREAM = re.compile(rb"\s*(?:event|data)?:")
 
 
 def looks_like_yaml(head: str) -> bool:
-    return not head.startswith(("{", "[")) and _YAML.search(head) is not None
+    return _YAML.search(head) is not None
 
 
 def yaml_documents(source: Source) -> Iterator[Any]:

@@ -112,7 +112,7 @@ class _Replaying:
             self._hear_waiting()
             self._take(entry)
         self._hear_waiting()
-        return self._builder.finish()
+        return self._source.run_built(self._builder.finish())
 
     def _set_up(self, setup: Params | None) -> None:
         """Without the system prompt, the working directory and the branch are what is known to have been in it."""

@@ -88,16 +88,19 @@ def _build(conversation: Any, identity: str, source: Source, masker: Masker) -> 
     dialogue.builder.extend([message.silent for message in opening])
     if system is None and rest and any(block.get("type") == "tool_use" for block in rest[0].blocks):
         dialogue.unseen("The conversation starts with a tool call, so the file does not hold what the model was asked.")
-    history = dialogue.builder.history.messages
-    for answering, group in groupby(rest, lambda message: message.role == "assistant"):
+    _play(rest, dialogue, source)
+    return [source.run_built(dialogue.builder.finish())]
+
+
+def _play(messages: list[WireMessage], dialogue: Dialogue, source: Source) -> None:
+    for answering, group in groupby(messages, lambda message: message.role == "assistant"):
         if not answering:
             dialogue.builder.extend(list(group))
             continue
         # In the Responses API one answer is several items.
-        for said in [list(group)] if api is RESPONSES else zip(group):
+        for said in [group] if dialogue.api is RESPONSES else zip(group):
             _answer(dialogue, list(said))
-            source.turn_built(dialogue.run, len(history) / len(messages))
-    return [dialogue.builder.finish()]
+            source.turn_built(dialogue.run, len(dialogue.run.messages) / len(messages))
 
 
 def _answer(dialogue: Dialogue, said: list[WireMessage]) -> None:

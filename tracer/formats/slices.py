@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 STEPS_AT_ONCE = 2000
 TOKENS_AT_ONCE = 2_000_000
-_BETWEEN_FORKS = 0.15
-"""Of the run. After a fork, every page that the builder touches is copied."""
+_BETWEEN_FORKS, _MOST_LAG = 0.15, 0.1
+"""Of the run. Each fork costs time, and every page that either side touches after it is in memory twice."""
 
 
 def weight(steps: Sequence[Step]) -> float:
@@ -39,8 +39,8 @@ class Slices:
         self._due_at = 0.0
 
     def is_due(self, fraction: float) -> bool:
-        """Whether to `write_ahead`, now that this much of the run is built."""
-        return fraction >= self._due_at and not self._is_busy
+        """Whether to `write_ahead`, now that this much of the run is built. A slow writer is waited for in the end."""
+        return fraction >= self._due_at + _MOST_LAG * self._is_busy
 
     def write_ahead(self, db: Path, fraction: float) -> None:
         """Have another process write what has been built so far. No connection may be open."""
@@ -65,13 +65,15 @@ class Slices:
             self._stored = self._handed
         return True
 
-    def write_rest(self, store: Store, on_progress: Callable[[float], object]) -> None:
-        batches = self._batches(*self._handed, is_whole=True)
+    def write_rest(self, store: Store, on_progress: Callable[[float], object], *, is_whole: bool = True) -> None:
+        batches = self._batches(*self._handed, is_whole=is_whole)
         packed = []
         while self._is_busy and (batch := next(batches, None)):
             packed.append(batch)
-        for batch in chain(packed, batches) if self.wait() else self._batches(*self._stored, is_whole=True):
+        for batch in chain(packed, batches) if self.wait() else self._batches(*self._stored, is_whole=is_whole):
             store.write([batch])
+            self._stored = self._handed = batch.header["step_count"], batch.header["message_count"]
+            self._writer = None
             on_progress(batch.header["step_count"] / len(self.run.steps))
 
     @property

@@ -83,6 +83,11 @@ class Source:
         if run.turn_count % TURNS_AT_ONCE == 0:
             self.on_growth(run, fraction)
 
+    def run_built(self, run: Run) -> Run:
+        if run.turn_count >= TURNS_AT_ONCE:
+            self.on_growth(run, 1)
+        return run
+
     def warn(self, text: str) -> None:
         self.warnings[f"{self.path}: {text}"] = None
 

@@ -54,7 +54,10 @@ class Storing:
                 return
             if can_fork():
                 begun = self._begun[id(run)] = Slices(run)
-        if begun is not None and begun.is_due(fraction):
+        if begun is not None and fraction >= 1:
+            # What comes next touches all of the run, which would be copied whole if a writer were still there.
+            begun.write_rest(self._store, lambda fraction: None, is_whole=False)
+        elif begun is not None and begun.is_due(fraction):
             self._close()
             begun.write_ahead(self._db, fraction)
         if self._checks is not None:
