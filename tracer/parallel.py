@@ -1,6 +1,5 @@
 """Spreading a large job over the cores."""
 
-import gc
 import os
 import signal
 import sys
@@ -75,7 +74,6 @@ def _start(function: Callable[[Any], Any]) -> None:
 
 
 def _settle_in() -> None:
-    gc.freeze()  # collecting what the parent made would copy all of it
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker without a traceback of its own
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

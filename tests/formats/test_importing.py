@@ -78,10 +78,8 @@ def test_growth_writes_only_the_end_and_keeps_dismissals(take, db, monkeypatch):
     take(rows.answer("It is down."))
     run = Database(db).load()
     Database(db).store.dismiss(run.id, run.findings[0].key)
-    written, write = [], Store.write
-    monkeypatch.setattr(
-        Store, "write", lambda store, batches: (written.extend(batches[0].steps), write(store, batches))
-    )
+    written, write = [], slices.write
+    monkeypatch.setattr(slices, "write", lambda into, batch: (written.extend(batch.steps), write(into, batch)))
     assert take(rows.user("Thanks.").answer("You are welcome.")) == ["grown"]
     assert len(written) == 3
     assert Database(db).load().findings[0].dismissed
@@ -104,6 +102,41 @@ def test_a_long_run_lets_other_writers_in_and_is_completed_after_an_interruption
     assert samples.load(tmp_path, b"".join(trace.write([half])))
     assert take(long_session(40)) == ["grown"]
     assert_stored_as_read(db, tmp_path / "log.jsonl")
+
+
+@pytest.mark.parametrize("meddling", ["removes it", "puts another in its place"])
+def test_a_long_run_is_stored_whole_whatever_another_program_does_meanwhile(meddling, take, tmp_path, db, monkeypatch):
+    monkeypatch.setattr(slices, "STEPS_AT_ONCE", 20)
+    (path := tmp_path / "long.jsonl").write_text(str(long_session(40)))
+    chances = iter([False, False, True])
+
+    def meddle(_done):
+        if (runs := Store(db).runs()) and next(chances, False):
+            Store(db).delete([runs[0]["id"]])
+            if meddling != "removes it":
+                take(session())
+
+    (imported,) = importing.import_files([path], db, Settings(), meddle).runs
+    assert list(Database(db).load(imported.id).steps) == list(next(read_runs(path)).steps)
+    assert len(Database(db).runs()) == (1 if meddling == "removes it" else 2)
+
+
+def test_a_run_that_was_stored_with_all_its_steps_but_not_its_end_is_completed(take, db):
+    take(text_of("chat"))
+    with sqlite3.connect(db) as connection:
+        connection.execute("UPDATE run_rows SET status = 'incomplete'")
+    assert (take(text_of("chat")), Database(db).load().status) == (["grown"], "complete")
+
+
+def test_a_conversation_keeps_its_id_so_that_later_versions_know_it(tmp_path):
+    messages = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]
+    assert samples.load(tmp_path, json.dumps(messages))[0].id == "affe493fae6a"
+
+
+def test_a_key_in_an_answers_own_fields_is_masked(tmp_path):
+    key = "sk-ant-api03-" + "a1B2" * 10
+    (run,) = samples.load(tmp_path, str(Session().user("Go.").answer("Done.", key, requestId=key)))
+    assert {run.turns[0].response_id[:8], run.turns[0].request_id[:8]} == {"[secret:"}
 
 
 def test_bad_files_and_lines_do_not_stop_the_rest(tmp_path, db):

@@ -1,7 +1,6 @@
 """Runs long enough to be checked and written while they are being built. Forking needs a process without threads."""
 
 import json
-import sqlite3
 import subprocess
 import sys
 
@@ -57,13 +56,15 @@ def test_a_run_written_ahead_is_stored_whole_with_its_findings(transcript, db, i
 
 
 @needs_a_second_core
-def test_a_run_that_turns_out_unreadable_leaves_nothing_behind(transcript, db):
-    broken = Session().answer("Bye.", "last", output_tokens=-1).rows[0] | {"uuid": "last"}
-    transcript.write_text(transcript.read_text() + json.dumps(broken) + "\n")
+def test_a_run_that_turns_out_unreadable_is_kept_in_part_and_completed_once_mended(transcript, db):
+    whole, broken = transcript.read_text(), Session().answer("Bye.", "last", output_tokens=-1).rows[0]
+    transcript.write_text(whole + json.dumps(broken | {"uuid": "last"}) + "\n")
     done = tracer("import", transcript)
-    assert (done.returncode, "forked" in done.stderr, "output_tokens" in done.stderr) == (2, True, True)
-    with sqlite3.connect(db) as connection:
-        assert connection.execute("SELECT (SELECT count(*) FROM runs), count(*) FROM step_rows").fetchone() == (0, 0)
+    assert (done.returncode, "output_tokens" in done.stderr) == (2, True)
+    assert [(run["status"], run["turns"] >= TURNS_AT_ONCE) for run in Database(db).runs()] == [("incomplete", True)]
+    transcript.write_text(whole)
+    assert "1 had grown" in tracer("import", transcript).stderr
+    assert_stored_as_read(db, transcript)
 
 
 def test_checking_while_building_finds_what_checking_afterwards_does(transcript):

@@ -96,6 +96,20 @@ def test_a_crash_is_reported_once_and_the_other_rules_go_on(where):
     assert where in crash.message
 
 
+def test_a_rule_that_crashes_at_its_start_leaves_its_index_to_the_others():
+    class Hasty(built_in_rules()["context-flood"]):
+        name = "hasty"
+
+        def __init__(self, checker):
+            super().__init__(checker)
+            raise KeyError("start")
+
+    settings = Settings()
+    vars(settings)["rules"] = [Hasty, built_in_rules()["context-flood"]]
+    findings = check(Conversation().call("get", {}, "word" * 30_000).finish(), settings)
+    assert [(each.rule, each.value) for each in findings] == [("rule-crash", "hasty"), ("context-flood", None)]
+
+
 @pytest.mark.parametrize("rule", built_in_rules().values())
 def test_every_rule_has_a_whole_manual_page(rule):
     for heading in ("What it flags", "Why it matters", "Example", "How to fix it"):

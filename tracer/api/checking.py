@@ -1,6 +1,5 @@
 """Checking many runs at once, from files or the database."""
 
-import gc
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -138,7 +137,6 @@ def _check_in_teams(settings: Settings, what_if: WhatIf | None, file: str) -> _S
     teams = [[rule for rule in settings.rules if (rule.name in names) == wanted] for wanted in (True, False)]
 
     def work(team: int) -> _Share:
-        gc.disable()  # the process ends with this run
         return _check_share(Checks(settings, teams[team]), what_if if team == 0 else None, file)
 
     first, second = parallel_map(work, range(2), large=True)

@@ -132,7 +132,7 @@ def _import_part(part: _Part, storing: Storing, report: Report, advance: Callabl
     try:
         for family in read_families(source, report.problems, part.share):
             found += len(family)
-            storing.add(family, lambda fraction: advance(fraction))
+            storing.add(family, advance)
     except UnknownFormatError as error:
         if part.named:
             report.problems.append(str(error))

@@ -20,14 +20,14 @@ from pydantic import ValidationError
 
 from tracer.collector import uncollected
 from tracer.errors import TracerError
-from tracer.formats.source import Source, check_depth, too_deep
-from tracer.model import Call, Run
+from tracer.formats.source import Source, check_arguments, too_deep
+from tracer.model import Run
 
 _FORMATS = ("trace", "claude_code", "cassette", "atif", "conversation", "otel.reading")
 _KINDS = "a trace, a conversation, a Claude Code transcript, a vcrpy cassette, OpenTelemetry spans or ATIF"
 _PREAMBLE = 50
 """How many documents of unknown shape may come before the one that tells the format."""
-_LIST_OF_CONVERSATIONS = re.compile(r'\[\s*(?:\[|\{[^[]*"messages")')
+_LIST_OF_MESSAGES = re.compile(r'\[\s*\{(?:(?!"messages").)*"role"', re.DOTALL)
 
 
 class UnknownFormatError(TracerError):
@@ -69,7 +69,7 @@ def holds_many(path: Path) -> bool:
     with contextlib.suppress(UnknownFormatError), _noting(source, []):
         if source.has_lines():
             return bool(_recognise(source)[0].MANY)
-        return _LIST_OF_CONVERSATIONS.match(source.head()) is not None
+        return (head := source.head()).startswith("[") and not _LIST_OF_MESSAGES.match(head)
     return False
 
 
@@ -95,9 +95,8 @@ def _reader(name: str) -> ModuleType:
 
 
 def _checked(runs: list[Run]) -> list[Run]:
-    """Arguments can come as JSON within a string, which the file's own depth does not show."""
     for run in runs:
-        check_depth([step.arguments for step in run.steps if type(step) is Call])
+        check_arguments(run.steps)
     return runs
 
 

@@ -168,11 +168,11 @@ class Transcript:
             self._places[uuid] = key, follows
 
     def _answer(self, row: Json, key: str, line: int, at: float | None) -> Entry:
-        chain, message = self.chains[key], row["message"]
-        blocks = self._masker.json(blocks_of(message.pop("content")))
+        chain, (message, request_id) = self.chains[key], self._masker.json([row["message"], row.get("requestId", "")])
+        blocks = blocks_of(message.pop("content"))
         identity = message.get("id") or f"row {self._rows}"
         if (entry := chain.turns.get(identity)) is None:
-            entry = chain.turns[identity] = Entry("turn", [], line, self._rows, at, request_id=row.get("requestId"))
+            entry = chain.turns[identity] = Entry("turn", [], line, self._rows, at, request_id=request_id or None)
             entry.setup = self._setups.get(row.get("requestRef") or "")
             chain.entries.append(entry)
             chain.has_answer = True

@@ -3,14 +3,14 @@
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from tracer.formats.source import check_arguments
 from tracer.model import UNKNOWN_USAGE, Request, Result, Run, Step
 from tracer.parallel import forked
 from tracer.store import Store
-from tracer.store.writer import Batch, Progress, pack
+from tracer.store.writer import Batch, Progress, pack, write
 
 if TYPE_CHECKING:
     from multiprocessing.process import BaseProcess
@@ -19,6 +19,8 @@ STEPS_AT_ONCE = 2000
 TOKENS_AT_ONCE = 2_000_000
 _BETWEEN_FORKS, _MOST_LAG = 0.15, 0.1
 """Of the run. Each fork costs time, and every page that either side touches after it is in memory twice."""
+_PATIENCE = 5
+"""Seconds that a writer waits for a lock. The importing process then waits as long as usual."""
 
 
 def weight(steps: Sequence[Step]) -> float:
@@ -26,35 +28,46 @@ def weight(steps: Sequence[Step]) -> float:
     return len(steps) / STEPS_AT_ONCE + sum([step.tokens for step in steps[:STEPS_AT_ONCE]]) / TOKENS_AT_ONCE
 
 
+class OvertakenError(Exception):
+    """Another program wrote or removed the run meanwhile."""
+
+
+class _Mark(NamedTuple):
+    steps: int
+    messages: int
+    step_count: int | None
+    """What the database should say. It is above `steps` when a grown run's last turn is to be replaced."""
+
+
 class Slices:
     """Each slice leaves a sound, shorter run, which a second import completes like any that has grown."""
 
-    def __init__(self, run: Run, start: int = 0) -> None:
-        """The steps before `start` are stored already."""
+    def __init__(self, run: Run, start: int = 0, step_count: int | None = None) -> None:
+        """The steps before `start` are stored already, in a run of `step_count` steps."""
         self.run = run
-        self._stored = start, _messages_needed(run.steps[:start])
-        self._handed = self._stored
-        """How many steps and messages are stored, or will be once the writer is done."""
+        self._stored = self._handed = _Mark(start, _messages_needed(run.steps[:start]), step_count)
+        """How far the run is stored, and how far it will be once the writer is done."""
         self._writer: BaseProcess | None = None
         self._due_at = 0.0
 
     def is_due(self, fraction: float) -> bool:
         """Whether to `write_ahead`, now that this much of the run is built. A slow writer is waited for in the end."""
-        return fraction >= self._due_at + _MOST_LAG * self._is_busy
+        is_busy = self._writer is not None and self._writer.is_alive()
+        return fraction >= self._due_at + _MOST_LAG * is_busy
 
     def write_ahead(self, db: Path, fraction: float) -> None:
         """Have another process write what has been built so far. No connection may be open."""
 
-        def write() -> None:
-            store = Store(db)
-            for batch in self._batches(*self._stored, is_whole=False):
-                store.write([batch])
-            store.close()
+        def write_so_far() -> None:
+            with contextlib.closing(Store(db, patience=_PATIENCE)) as store:
+                check_arguments(self.run.steps[self._stored.steps :])
+                self._write(store, lambda fraction: None, is_whole=False)
 
         self._due_at = fraction + min(_BETWEEN_FORKS, (1 - fraction) / 2)
         if self.wait():
             with contextlib.suppress(OSError):  # then `write_rest` does it
-                self._writer, self._handed = forked(write), (len(self.run.steps), len(self.run.messages))
+                self._writer = forked(write_so_far)
+                self._handed = _Mark(len(self.run.steps), len(self.run.messages), len(self.run.steps))
 
     def wait(self) -> bool:
         """For the other process. False if it failed: `write_rest` then does its work, and raises what it ran into."""
@@ -65,24 +78,24 @@ class Slices:
             self._stored = self._handed
         return True
 
-    def write_rest(self, store: Store, on_progress: Callable[[float], object], *, is_whole: bool = True) -> None:
-        batches = self._batches(*self._handed, is_whole=is_whole)
-        packed = []
-        while self._is_busy and (batch := next(batches, None)):
-            packed.append(batch)
-        for batch in chain(packed, batches) if self.wait() else self._batches(*self._stored, is_whole=is_whole):
-            store.write([batch])
-            self._stored = self._handed = batch.header["step_count"], batch.header["message_count"]
-            self._writer = None
+    def write_rest(self, store: Store, on_progress: Callable[[float], object]) -> None:
+        """Raises `OvertakenError`, also after a writer that failed half-way."""
+        self.wait()
+        self._write(store, on_progress, is_whole=True)
+
+    def _write(self, store: Store, on_progress: Callable[[float], object], *, is_whole: bool) -> None:
+        expected = self._stored.step_count
+        for batch in self._batches(is_whole=is_whole):
+            with store.writing() as connection:
+                if store.step_count(self.run.id) != expected:
+                    raise OvertakenError
+                write(connection, batch)
+            expected = batch.header["step_count"]
             on_progress(batch.header["step_count"] / len(self.run.steps))
 
-    @property
-    def _is_busy(self) -> bool:
-        return self._writer is not None and self._writer.is_alive()
-
-    def _batches(self, start: int, messages: int, *, is_whole: bool) -> Iterator[Batch]:
-        run, progress = self.run, Progress(start, messages)
-        rest = run.steps[start:]
+    def _batches(self, *, is_whole: bool) -> Iterator[Batch]:
+        run, progress = self.run, Progress(self._stored.steps, self._stored.messages)
+        rest = run.steps[progress.steps :]
         # What follows a call can fill it in.
         revised = {step.call_step for step in rest if type(step) is Result and step.call_step is not None}
         taken = Counter(turn=run.turn_count, call=run.call_count) - _count(rest)

@@ -5,7 +5,7 @@ import gc
 import gzip
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from io import BufferedIOBase
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tracer import jsonio
-from tracer.model import Run
+from tracer.model import Call, Run, Step
 
 LARGEST_FILE = 2 * 2**30
 """After decompression."""
@@ -47,6 +47,11 @@ def check_depth(value: Any) -> None:
             return
     if any(isinstance(each, dict | list) for each in level):
         raise too_deep()
+
+
+def check_arguments(steps: Iterable[Step]) -> None:
+    """They can come as JSON within a string, which the file's own depth does not show."""
+    check_depth([step.arguments for step in steps if type(step) is Call])
 
 
 def parsed(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from tracer.formats import slices
 from tracer.formats.dialogue import run_id
-from tracer.formats.slices import Slices
+from tracer.formats.slices import OvertakenError, Slices
 from tracer.model import Row, Run
 from tracer.parallel import can_fork
 from tracer.rules import Checks, Settings
@@ -56,7 +56,7 @@ class Storing:
                 begun = self._begun[id(run)] = Slices(run)
         if begun is not None and fraction >= 1:
             # What comes next touches all of the run, which would be copied whole if a writer were still there.
-            begun.write_rest(self._store, lambda fraction: None, is_whole=False)
+            begun.wait()
         elif begun is not None and begun.is_due(fraction):
             self._close()
             begun.write_ahead(self._db, fraction)
@@ -64,7 +64,7 @@ class Storing:
             self._checks.advance(run)
 
     def add(self, family: list[Run], on_progress: Callable[[float], object] = lambda fraction: None) -> None:
-        """A family that could not be built is empty, and what `follow` has written of it is removed."""
+        """A family that could not be built is empty. What `follow` has written of it stays, as `incomplete`."""
         ids: dict[str | None, str] = {}
         for run in family:
             given, run.parent = run.id, ids.get(run.parent, run.parent)
@@ -73,7 +73,8 @@ class Storing:
         while self._begun:
             _, broken = self._begun.popitem()
             broken.wait()
-            self._store.delete([broken.run.id])
+            if self._store.step_count(broken.run.id):
+                self.imported.append(Imported(broken.run.id, broken.run.name, broken.run.parent, "new", None))
 
     @cached_property
     def _store(self) -> Store:
@@ -93,7 +94,7 @@ class Storing:
         if stored is not None and _extent(stored) >= _extent(run):
             self._note(stored, "known")
         elif stored is not None:
-            self._write_long(Slices(run, settled or 0), "grown", on_progress)
+            self._write_long(Slices(run, settled or 0, len(stored.steps)), "grown", on_progress)
         elif (weight := slices.weight(run.steps)) >= 1:
             self._write_long(Slices(run), "new", on_progress)
         else:
@@ -128,8 +129,12 @@ class Storing:
             self._add(run, lambda fraction: None)
 
     def _write_long(self, rest: Slices, state: Literal["new", "grown"], on_progress: Callable[[float], object]) -> None:
+        try:
+            rest.write_rest(self._store, on_progress)
+        except OvertakenError:
+            self._add(rest.run, on_progress)
+            return
         self._check(run := rest.run)
-        rest.write_rest(self._store, on_progress)
         if self._settings is not None:
             self._store.save_findings(run.id, len(run.steps), run.findings, self._settings.key)
         self._note(run, state)
@@ -150,8 +155,8 @@ def _shared_steps(stored: Run, run: Run) -> int | None:
     return settled
 
 
-def _extent(run: Run) -> tuple[int, float, int]:
-    return len(run.steps), run.ended_at or 0, run.usage.output_tokens or 0
+def _extent(run: Run) -> tuple[int, float, int, bool]:
+    return len(run.steps), run.ended_at or 0, run.usage.output_tokens or 0, run.status != "incomplete"
 
 
 def _gist(row: Row) -> tuple[str, str, str]:

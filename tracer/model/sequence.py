@@ -97,8 +97,7 @@ class Steps(StepSource):
     def add(self, step: Step) -> None:
         """Append a new step, and number it."""
         step.index = len(self._steps)
-        step.bind(self)
-        self._steps.append(step)
+        self.append(step)
 
     def __len__(self) -> int:
         return len(self._steps)

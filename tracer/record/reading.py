@@ -105,7 +105,7 @@ class Reader:
         broke: Failure | None = None if exchange.ending == "complete" else exchange.ending
         if exchange.status is None:
             return Outcome(Reply(), None, None, broke or "unreachable", error=self.masker.text(exchange.error))
-        kept = {name: headers[name] for name in _RESPONSE_HEADERS if name in headers}
+        kept = {name: self.masker.text(headers[name]) for name in _RESPONSE_HEADERS if name in headers}
         body = decoded(exchange.chunks, headers)
         # The SDKs read a stream whatever it is labelled, so some servers get away with no label or a wrong one.
         if body.startswith((b"event:", b"data:")) and STREAM_TYPE not in kept.get("content-type", ""):

@@ -132,6 +132,8 @@ class Checker:
             return
         self._retired.add(name)
         self._serves = {hook: names for hook, names in self._serves.items() if not self._retired.issuperset(names)}
+        for kind in [kind for kind, names in self._users.items() if self._retired.issuperset(names)]:
+            del self._indexes[kind], self._users[kind]  # it is fed no more, so a later rule needs a new one
         for event, hooks in self._hooks.items():
             self._hooks[event] = [hook for hook in hooks if hook in self._serves]
         self.put(

@@ -53,7 +53,7 @@ class Anthropic(Api):
             if entry.get("type") in (None, "message", "fallback_message"):
                 context_tokens = usage.prompt_tokens
         for edit in (document.get("context_management") or {}).get("applied_edits") or ():
-            cleared_tokens += int(edit.get("cleared_input_tokens") or 0)
+            cleared_tokens += Usage(input_tokens=edit.get("cleared_input_tokens")).input_tokens or 0
         return Reply(
             content=content,
             messages=[{"role": "assistant", "content": content}],
