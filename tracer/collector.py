@@ -5,25 +5,24 @@ import gc
 from collections.abc import Iterator
 
 _MANY_OBJECTS = 300_000
-_owes_collection = False
+_may_skip = True
 
 
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
-    """Very many new objects count as old at once, since going over them would take a tenth as long as making them."""
-    global _owes_collection
-    if not gc.isenabled():
-        yield
-        return
-    if _owes_collection:  # so that long runs that are done with do not pile up
-        _owes_collection = False
-        gc.collect()
+    """Going over a long run once takes a tenth as long as reading it, so the first one counts as old at once.
+
+    Later ones do not, or those that are done with would pile up.
+    """
+    global _may_skip
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
-            _owes_collection = True
+        if _may_skip and gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+            _may_skip = False
             gc.freeze()
             gc.unfreeze()  # into the oldest generation
-        gc.enable()
+        if was_enabled:
+            gc.enable()

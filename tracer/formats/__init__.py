@@ -50,13 +50,15 @@ def read_families(source: Source, problems: list[str], share: tuple[int, int] = 
 
     What cannot be read goes to `problems`, and does not stop what can. Raises `UnknownFormatError`.
     """
+    builds = islice(_builds(source), share[0], None, share[1])
     with _noting(source, problems):
-        with uncollected():
-            reader, documents = _recognise(source)
-        for build in islice(reader.read(source, documents), share[0], None, share[1]):
+        while True:
             runs = []
-            with _noting(source, problems), uncollected():
-                runs = _checked(build())
+            with uncollected():
+                if (build := next(builds, None)) is None:
+                    break
+                with _noting(source, problems):
+                    runs = _checked(build())
             yield runs
     if source.damaged:
         (line, wanted), more = next(iter(source.damaged.items())), len(source.damaged) - 1
@@ -71,6 +73,11 @@ def holds_many(path: Path) -> bool:
             return bool(_recognise(source)[0].MANY)
         return (head := source.head()).startswith("[") and not _LIST_OF_MESSAGES.match(head)
     return False
+
+
+def _builds(source: Source) -> Iterator[Callable[[], list[Run]]]:
+    reader, documents = _recognise(source)
+    yield from reader.read(source, documents)
 
 
 def _recognise(source: Source) -> tuple[ModuleType, Iterator[Any]]:
