@@ -22,8 +22,8 @@ from benchmarks.processes import TRACER, peak_megabytes
 
 SIZES = {2000: 2, 20_000: 20}
 """Calls, and how many times as fast as the peer we must be."""
-SHAPES = ("JSON", "plain-text")
-"""The peer's cost depends on it."""
+SHAPES = {"JSON": 5, "mixed": 3, "plain-text": 0}
+"""How many results in five are JSON. The peer's cost depends on it."""
 MOST_GROWTH = 12
 PEER_CAP_S = 120
 ROUNDS = 5
@@ -50,7 +50,7 @@ def write_run(folder: Path, calls: int, invented: float, shape: str = "JSON") ->
             {"sku": f"SKU-{chance.getrandbits(24)}", "note": " ".join(chance.choices(words, k=24))} for _ in range(10)
         ]
         lines = [f"next: {record}", *(f"{item['sku']} {item['note']}" for item in items)]
-        content = json.dumps({"next": record, "items": items}) if shape == "JSON" else "\n".join(lines)
+        content = json.dumps({"next": record, "items": items}) if number % 5 < SHAPES[shape] else "\n".join(lines)
         messages += [
             {"role": "assistant", "tool_calls": [{"id": f"call_{number}", "type": "function", "function": function}]},
             {"role": "tool", "tool_call_id": f"call_{number}", "content": content},

@@ -7,7 +7,7 @@ from itertools import filterfalse
 from tracer.analysis.provenance.spelling import JOINERS, pieces, tokens
 
 LATEST_WORDS = 1000
-_SEEN_TOKENS = 1 << 14  # a larger set is slower than learning the common words again, since it outgrows the CPU's cache
+_SEEN_TOKENS = 1 << 16
 _FRESH_WORDS = 1 << 19
 _BUCKETS = 1 << 15
 _RECENT_BYTES = 1 << 17
@@ -23,7 +23,9 @@ class Lexicon:
     def __init__(self, read: Callable[[int], str]) -> None:
         self._read = read
         self._unread: list[tuple[int, Collection[bytes]]] = []
-        self._seen: set[bytes] = set()
+        self._vocabulary: dict[bytes, None] = {}
+        self._codes: set[bytes] = set()
+        """The tokens seen lately. Most are plain words, which on their own and in a dict fit the CPU's cache."""
         self._fresh: dict[bytes, int] = {}
         self._packed: defaultdict[int, bytearray] = defaultdict(bytearray)
         self._recent = bytearray()
@@ -76,12 +78,13 @@ class Lexicon:
 
     def _learn(self, text: str, step: int, without: Collection[bytes]) -> None:
         """Each token counts as a whole, without its separators, and piece by piece."""
-        new = list(filterfalse(self._seen.__contains__, tokens(text)))
+        new = list(filterfalse(self._codes.__contains__, filterfalse(self._vocabulary.__contains__, tokens(text))))
         if without:
             new = [token for token in new if token.translate(None, JOINERS) not in without]
         if not new:
             return
-        self._seen.update(new)
+        self._vocabulary.update(dict.fromkeys(filter(bytes.isalpha, new)))
+        self._codes.update(filterfalse(bytes.isalpha, new))
         line, note = b" ".join(new), self._fresh.setdefault
         words = line.translate(None, JOINERS).split()
         for word in words + pieces(line):
@@ -91,8 +94,9 @@ class Lexicon:
         self._recent += b" " + line
         if len(self._recent) > _RECENT_BYTES:
             del self._recent[:-_RECENT_BYTES]
-        if len(self._seen) > _SEEN_TOKENS:
-            self._seen.clear()
+        for seen in (self._vocabulary, self._codes):
+            if len(seen) > _SEEN_TOKENS:
+                seen.clear()
         if len(self._fresh) > _FRESH_WORDS:
             self._pack()
 
