@@ -200,4 +200,9 @@ class User:
 async def user_of(path, run=None, size=(80, 24)):
     async with app_for(path, run).run_test(size=size) as pilot:
         await settle(pilot)
+        # A screen starts some work only after its first paint, which comes by the clock.
+        painted = asyncio.Event()
+        pilot.app.screen.call_after_refresh(painted.set)
+        await painted.wait()
+        await settle(pilot)
         yield User(pilot)
