@@ -1,11 +1,15 @@
 """Spreading a large job over the cores."""
 
+import contextlib
 import os
 import signal
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
+from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -50,8 +54,11 @@ def forked(work: Callable[[], object]) -> "BaseProcess":
     """Start work in a copy of this process, if `can_fork`. All that it tells is its exit code."""
     from multiprocessing import get_context
 
+    import_module("multiprocessing.connection")  # or each child would
+
     def quietly() -> None:
         _settle_in()
+        os.nice(5)  # it only helps, so the process that it helps goes first
         try:
             work()
         except Exception:
@@ -60,6 +67,39 @@ def forked(work: Callable[[], object]) -> "BaseProcess":
     process = get_context("fork").Process(target=quietly)
     process.start()
     return process
+
+
+def prefetched(items: Iterator[Item], scratch: Path) -> Iterator[Item]:
+    """The same items, made ahead of need in a copy of this process, if `can_fork`. They wait in a nameless file.
+
+    If the copy fails, this process makes the rest itself, and so raises whatever the copy ran into.
+    """
+    import pickle
+    from multiprocessing import Pipe
+    from tempfile import TemporaryFile
+
+    taken = 0
+    with contextlib.suppress(OSError, EOFError), contextlib.ExitStack() as stack:
+        file = stack.enter_context(TemporaryFile(dir=scratch))
+        sizes, told = map(stack.enter_context, Pipe(duplex=False))
+
+        def make_all() -> None:
+            for item in items:
+                size = file.write(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+                file.flush()
+                told.send(size)
+            told.send(0)
+
+        maker = forked(make_all)
+        stack.callback(maker.join)
+        stack.callback(maker.kill)
+        told.close()
+        place = 0
+        while size := sizes.recv():
+            yield pickle.loads(os.pread(file.fileno(), size, place))
+            place, taken = place + size, taken + 1
+        return
+    yield from islice(items, taken, None)
 
 
 def can_fork() -> bool:

@@ -92,7 +92,7 @@ def test_a_long_run_lets_other_writers_in_and_is_completed_after_an_interruption
     def interrupt(_done):
         with sqlite3.connect(db, timeout=0) as other:
             other.execute("BEGIN IMMEDIATE")
-            if other.execute("SELECT max(step_count) FROM run_rows").fetchone()[0] > 50:
+            if other.execute("SELECT total(step_count) FROM run_rows").fetchone()[0] > 50:
                 raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

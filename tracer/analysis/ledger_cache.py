@@ -35,22 +35,25 @@ class CacheWatch(Watcher):
     def __init__(self) -> None:
         self.latest: CacheBreak | None = None
         self._turn: Turn | None = None
+        self._cached = 0
         self._rewrite: Notice | None = None
 
     def on_turn(self, turn: Turn) -> None:
-        self.latest = None if self._turn is None else self._compare(self._turn, turn)
-        self._turn, self._rewrite = turn, None
+        usage = turn.usage
+        read = usage.cache_read_tokens
+        may_have_lost = read is not None and self._cached - read >= _LEAST_LOSS
+        self.latest = self._compare(self._turn, turn, read or 0) if self._turn and may_have_lost else None
+        self._turn, self._rewrite, self._cached = turn, None, (read or 0) + (usage.cache_write_tokens or 0)
 
     def on_notice(self, notice: Notice) -> None:
         if notice.reason == "rewrite":
             self._rewrite = notice
 
-    def _compare(self, before: Turn, turn: Turn) -> CacheBreak | None:
-        if (size := turn.context_tokens) is None or (read := turn.usage.cache_read_tokens) is None:
+    def _compare(self, before: Turn, turn: Turn, read: int) -> CacheBreak | None:
+        if (size := turn.context_tokens) is None:
             return None
-        cached = (before.usage.cache_read_tokens or 0) + (before.usage.cache_write_tokens or 0)
         # Usage adds up a server tool's inner requests, so it can exceed the prompt.
-        lost = min(cached, before.context_tokens or cached, size) - read
+        lost = min(self._cached, before.context_tokens or self._cached, size) - read
         if lost < _LEAST_LOSS:
             return None
         cost = None

@@ -2,8 +2,10 @@
 
 import heapq
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from tracer.analysis.cost import rates
 from tracer.analysis.tokens import estimate
@@ -13,8 +15,7 @@ from tracer.model import Call, Message, Notice, Result, Setup, Step, Turn, Usage
 Part = Literal["system", "tools", "messages", "results"]
 
 
-@dataclass(slots=True)
-class Prompt:
+class Prompt(Struct):
     """One turn's prompt. The four parts are estimates; `scale` brings them to what the API reported."""
 
     system: int
@@ -33,8 +34,7 @@ class Prompt:
         return self.system, self.tools, self.messages, self.results
 
 
-@dataclass(slots=True)
-class Stay:
+class Stay(Struct):
     """A result was in the prompts from number `first` up to `stop`, counted from 0."""
 
     tokens: int
@@ -49,14 +49,9 @@ class Carried(NamedTuple):
     cost_usd: float | None
 
 
-class _Sums(NamedTuple):
-    """Running sums over the prompts, so that any result's cost is one subtraction."""
-
-    scale: float
-    old_cost: float
-    """Of one estimated token that the prompt before had too."""
-    new_cost: float
-    unpriced: int
+_Sums = tuple[float, float, float, int]
+"""Running sums over the prompts, so that any result's cost is one subtraction: of their scales, of the cost of an
+estimated token that the prompt before had too, of the cost of a new one, and of the prompts that have no price."""
 
 
 class Context(Watcher):
@@ -74,7 +69,7 @@ class Context(Watcher):
         self._by_age: deque[int] = deque()
         self._system = self._cleared = 0
         self._knows_setup = self._has_hole = False
-        self._sums = [_Sums(0, 0, 0, 0)]
+        self._sums: list[_Sums] = [(0, 0, 0, 0)]
 
     def on_setup(self, setup: Setup) -> None:
         system = estimate(setup.system or "")
@@ -86,10 +81,9 @@ class Context(Watcher):
         self._hold(message, "system" if message.role == "system" else "messages")
 
     def on_turn(self, turn: Turn) -> None:
-        held, by_age, by_size = self._held, self._by_age, self._by_size
-        # The server says how much it cleared, not what: it takes the oldest results first.
-        while turn.cleared_tokens and by_age and self._cleared + self.stays[by_age[0]].tokens / 2 < turn.cleared_tokens:
-            self._cleared += self._release(by_age.popleft())
+        held, by_size = self._held, self._by_size
+        if turn.cleared_tokens:
+            self._clear(turn.cleared_tokens)
         while by_size and by_size[0][1] not in held:
             heapq.heappop(by_size)
         system, tools, messages, results = self.size.values()
@@ -105,8 +99,7 @@ class Context(Watcher):
         )
         for block in turn.content:
             if block.get("type") == "compaction":
-                for index in list(held):
-                    self._release(index)
+                self._release(held)
         self._hold(turn, "messages")
 
     def on_call(self, call: Call) -> None:
@@ -114,15 +107,15 @@ class Context(Watcher):
 
     def on_result(self, result: Result) -> None:
         index, tokens = result.index, result.tokens
-        self._hold(result, "results")
+        self._held[index] = "results", tokens
+        self.size["results"] += tokens
         self.stays[index] = Stay(tokens, len(self.prompts))
         heapq.heappush(self._by_size, (-tokens, index))
         self._by_age.append(index)
 
     def on_notice(self, notice: Notice) -> None:
         self._has_hole |= notice.reason == "unseen"
-        for index in notice.dropped:
-            self._release(index)
+        self._release(notice.dropped)
 
     @property
     def total(self) -> int:
@@ -145,40 +138,46 @@ class Context(Watcher):
         if stop <= first:
             return Carried(0, 0, 0.0)
         self._sum_up()
-        before, entered, last = self._sums[first], self._sums[first + 1], self._sums[stop]
-        cost = entered.new_cost - before.new_cost + last.old_cost - entered.old_cost
-        return Carried(
-            stop - first,
-            round(stay.tokens * (last.scale - before.scale)),
-            stay.tokens * cost if last.unpriced == before.unpriced else None,
-        )
+        scale_before, _, new_before, unpriced_before = self._sums[first]
+        _, old_entered, new_entered, _ = self._sums[first + 1]
+        scale, old, _, unpriced = self._sums[stop]
+        cost = stay.tokens * (new_entered - new_before + old - old_entered) if unpriced == unpriced_before else None
+        return Carried(stop - first, round(stay.tokens * (scale - scale_before)), cost)
 
     def _hold(self, step: Step, part: Part) -> None:
         tokens = step.tokens
         self._held[step.index] = part, tokens
         self.size[part] += tokens
 
-    def _release(self, index: int) -> int:
-        part, tokens = self._held.pop(index, ("messages", 0))
-        self.size[part] -= tokens
-        if part == "results":
-            self.stays[index].stop = len(self.prompts)
-        return tokens
+    def _clear(self, tokens: int) -> None:
+        """The server says how much it cleared, not what: it takes the oldest results first."""
+        while self._by_age and self._cleared + (size := self.stays[self._by_age[0]].tokens) / 2 < tokens:
+            oldest = self._by_age.popleft()
+            self._cleared += size if oldest in self._held else 0
+            self._release([oldest])
+
+    def _release(self, steps: Iterable[int]) -> None:
+        held, size, stop = self._held, self.size, len(self.prompts)
+        for index in held.keys() & steps:
+            part, tokens = held.pop(index)
+            size[part] -= tokens
+            if part == "results":
+                self.stays[index].stop = stop
 
     def _sum_up(self) -> None:
         """Put off until a cost is asked for, since it needs the price data."""
-        for number in range(len(self._sums) - 1, len(self.prompts)):
-            prompt, sums = self.prompts[number], self._sums[-1]
-            prices = _token_prices(prompt, self.prompts[number - 1].total if number else 0)
-            old, new = prices or (0, 0)
-            self._sums.append(
-                _Sums(
-                    sums.scale + prompt.scale,
-                    sums.old_cost + old * prompt.scale,
-                    sums.new_cost + new * prompt.scale,
-                    sums.unpriced + (prices is None),
-                )
-            )
+        done = len(self._sums) - 1
+        scale, old_cost, new_cost, unpriced = self._sums[-1]
+        old_tokens = self.prompts[done - 1].total if done else 0
+        for prompt in self.prompts[done:]:
+            scale += prompt.scale
+            if prices := _token_prices(prompt, old_tokens):
+                old_cost += prices[0] * prompt.scale
+                new_cost += prices[1] * prompt.scale
+            else:
+                unpriced += 1
+            self._sums.append((scale, old_cost, new_cost, unpriced))
+            old_tokens = prompt.total
 
 
 def _token_prices(prompt: Prompt, old_tokens: int) -> tuple[float, float] | None:
@@ -186,16 +185,20 @@ def _token_prices(prompt: Prompt, old_tokens: int) -> tuple[float, float] | None
 
     Cache reads cover the start of the prompt. List prices only set the shares of the turn's real cost.
     """
-    usage = prompt.usage
-    if usage.cost_usd is None or usage.input_tokens is None or (listed := rates(prompt.model)) is None:
+    usage, total = prompt.usage, prompt.total
+    if (cost := usage.cost_usd) is None or (plain := usage.input_tokens) is None or not (listed := rates(prompt.model)):
         return None
+    plain_rate, read_rate, write_rate, output_rate = listed
     read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-    fresh_cost = usage.input_tokens * listed.input + written * listed.cache_write
-    whole = fresh_cost + read * listed.cache_read + (usage.output_tokens or 0) * listed.output
-    factor = usage.cost_usd / whole if whole else 0
-    fresh = fresh_cost / max(1, usage.input_tokens + written)
-    old_tokens = min(old_tokens, prompt.total)
-    old_share = min(1, read / max(1, old_tokens))
-    new_share = min(1, max(0, read - old_tokens) / max(1, prompt.total - old_tokens))
-    old, new = (factor * (share * listed.cache_read + (1 - share) * fresh) for share in (old_share, new_share))
-    return old, new
+    fresh_cost = plain * plain_rate + written * write_rate
+    whole = fresh_cost + read * read_rate + (usage.output_tokens or 0) * output_rate
+    factor = cost / whole if whole else 0
+    fresh = fresh_cost / (plain + written or 1)
+    if old_tokens > total:
+        old_tokens = total
+    if read <= old_tokens:
+        old_share, new_share = read / (old_tokens or 1), 0.0
+    else:
+        old_share, new_share = 1, min(1, (read - old_tokens) / (total - old_tokens or 1))
+    saved = fresh - read_rate
+    return factor * (fresh - old_share * saved), factor * (fresh - new_share * saved)

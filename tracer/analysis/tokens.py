@@ -9,7 +9,9 @@ _TOKENS_PER_IMAGE = 1600
 
 def estimate(content: Content) -> int:
     if not isinstance(content, str):
-        return estimate(text_of(content)) + count_media(content) * _TOKENS_PER_IMAGE
+        if len(content) != 1 or content[0].get("type") != "text":
+            return estimate(text_of(content)) + count_media(content) * _TOKENS_PER_IMAGE
+        content = str(content[0].get("text") or "")
     return tokens_in(len(content) if content.isascii() else len(content.encode(errors="replace")))
 
 

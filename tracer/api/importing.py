@@ -128,6 +128,7 @@ def _import_part(part: _Part, storing: Storing, report: Report, advance: Callabl
             advance(_READ + fraction * (_BUILT - _READ))
 
     source = Source(part.path, lambda fraction: advance(fraction if found else fraction * _READ), follow)
+    source.scratch = storing.folder
     before = len(report.problems)
     try:
         for family in read_families(source, report.problems, part.share):

@@ -20,7 +20,7 @@ from pydantic import ValidationError
 
 from tracer.collector import uncollected
 from tracer.errors import TracerError
-from tracer.formats.source import Source, check_arguments, too_deep
+from tracer.formats.source import Source, too_deep
 from tracer.model import Run
 
 _FORMATS = ("trace", "claude_code", "cassette", "atif", "conversation", "otel.reading")
@@ -58,7 +58,7 @@ def read_families(source: Source, problems: list[str], share: tuple[int, int] = 
                 if (build := next(builds, None)) is None:
                     break
                 with _noting(source, problems):
-                    runs = _checked(build())
+                    runs = _checked(build(), source)
             yield runs
     if source.damaged:
         (line, wanted), more = next(iter(source.damaged.items())), len(source.damaged) - 1
@@ -101,9 +101,9 @@ def _reader(name: str) -> ModuleType:
     return import_module(f"{__name__}.{name}")
 
 
-def _checked(runs: list[Run]) -> list[Run]:
+def _checked(runs: list[Run], source: Source) -> list[Run]:
     for run in runs:
-        check_arguments(run.steps)
+        source.check_arguments(run)
     return runs
 
 

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from tracer.formats.claude_code_rows import MAIN, Chain, Entry, Transcript, is_row
+from tracer.formats.claude_code_entries import MAIN, Chain, Entry, Portion
+from tracer.formats.claude_code_rows import Transcript, is_row
 from tracer.formats.dialogue import Dialogue, Family, elapsed_ms, run_id
 from tracer.formats.source import Source
 from tracer.model import Decision, Json, Run, blocks_of, text_of
@@ -33,26 +35,42 @@ def read(source: Source, _documents: Iterable[Any]) -> Iterator[Family]:
 
 
 def _build(source: Source) -> list[Run]:
-    transcript = Transcript(source)
-    session = transcript.session or source.stem
-    main_id = run_id("claude-code", session)
-    runs = []
-    for key, chain in transcript.chains.items():
-        if not chain.has_answer:
-            continue
-        run = Run(id=main_id, name=transcript.title or _opening_words(chain) or source.stem, source="claude-code")
-        run.tags = {"session": session, **({"project": chain.facts["cwd"]} if "cwd" in chain.facts else {})}
-        if key != MAIN:
-            callers = transcript.callers if MAIN in transcript.chains else _callers_beside(source.path, session)
-            caller = callers.get(key) or callers.get(chain.prompt)
-            run.id, run.parent = run_id("claude-code", session, key), main_id
-            run.name = (caller and caller.description) or _opening_words(chain) or "sub-agent"
-            run.parent_call = caller and caller.call
-            if caller and caller.chain != MAIN:
-                run.parent = run_id("claude-code", session, caller.chain)
-            run.side = key.startswith(_SIDE_AGENTS) or chain.prompt == "Warmup"
-        runs.append(_Replaying(run, chain, source).finish())
+    runs, main = [], None
+    for portion in source.ahead(Transcript(source).portions()):
+        for key, chain in portion.chains.items():
+            if key == MAIN and main is not None:
+                replaying = main
+                main.run.name = portion.title or main.run.name
+            elif chain.has_answer:
+                replaying = _Replaying(_header(portion, key, source), chain, source)
+            else:
+                continue
+            replaying.play(chain.entries)
+            if portion.is_last:
+                runs.append(replaying.finish())
+            else:
+                main = replaying
     return runs
+
+
+def _header(portion: Portion, key: str, source: Source) -> Run:
+    chain, session = portion.chains[key], portion.session or source.stem
+    main_id = run_id("claude-code", session)
+    tags = {"session": session, **({"project": chain.facts["cwd"]} if "cwd" in chain.facts else {})}
+    if key == MAIN:
+        name = portion.title or _opening_words(chain) or source.stem
+        return Run(id=main_id, name=name, source="claude-code", tags=tags)
+    callers = portion.callers if MAIN in portion.chains else _callers_beside(source.path, session)
+    caller = callers.get(key) or callers.get(chain.prompt)
+    return Run(
+        id=run_id("claude-code", session, key),
+        name=(caller and caller.description) or _opening_words(chain) or "sub-agent",
+        source="claude-code",
+        tags=tags,
+        parent=run_id("claude-code", session, caller.chain) if caller and caller.chain != MAIN else main_id,
+        parent_call=caller and caller.call,
+        side=key.startswith(_SIDE_AGENTS) or chain.prompt == "Warmup",
+    )
 
 
 def _callers_beside(path: Path, session: str) -> dict[str, Any]:
@@ -66,7 +84,7 @@ def _callers_beside(path: Path, session: str) -> dict[str, Any]:
 @lru_cache(maxsize=4)
 def _callers(path: Path, _changed: int) -> dict[str, Any]:
     try:
-        return Transcript(Source(path)).callers
+        return deque(Transcript(Source(path)).portions(), maxlen=1)[0].callers
     except (OSError, ValueError, TypeError, AttributeError, LookupError):
         return {}  # importing that file says what is wrong with it
 
@@ -89,7 +107,7 @@ class _Replaying:
     """Plays one chain's entries into a run."""
 
     def __init__(self, run: Run, chain: Chain, source: Source) -> None:
-        self._chain, self._source = chain, source
+        self.run, self._facts, self._source = run, chain.facts, source
         self._dialogue = Dialogue(run)
         self._builder = self._dialogue.builder
         self._waiting: list[Entry] = []
@@ -97,22 +115,26 @@ class _Replaying:
         """For each turn's entry: where its message stands in the history."""
         self._last_answer: Entry | None = None
         self._setup: Params | None = None
-        self._last_line = chain.entries[-1].line
-
-    def finish(self) -> Run:
-        chain = self._chain
         self._builder.now = chain.entries[0].started
         self._set_up(next((entry.setup for entry in chain.entries if entry.kind == "turn"), None))
-        while chain.entries:
-            entry = chain.entries.popleft()
-            self._source.line = entry.line
-            if entry.kind in ("user", "system") and not self._rewinds(entry):
+
+    def finish(self) -> Run:
+        self._hear_waiting()
+        return self._source.run_built(self._builder.finish())
+
+    def play(self, entries: deque[Entry]) -> None:
+        source = self._source
+        while entries:
+            entry = entries.popleft()
+            source.line, kind = entry.line, entry.kind
+            if kind in ("user", "system") and (entry.results or not self._rewinds(entry)):
                 self._waiting.append(entry)
                 continue
             self._hear_waiting()
-            self._take(entry)
-        self._hear_waiting()
-        return self._source.run_built(self._builder.finish())
+            if kind == "turn":
+                self._turn(entry)
+            else:
+                self._take(entry)
 
     def _set_up(self, setup: Params | None) -> None:
         """Without the system prompt, the working directory and the branch are what is known to have been in it."""
@@ -120,18 +142,16 @@ class _Replaying:
         if setup is not None:
             self._dialogue.set_up(None, setup.system, setup.tools)
             return
-        facts = self._chain.facts
+        facts = self._facts
         known = "\n".join(f"{label}: {facts[key]}" for key, label in _FACTS.items() if key in facts)
         self._dialogue.set_up(None, known, None)
         self._dialogue.unseen(_UNSEEN, prompt_only=True)
 
     def _take(self, entry: Entry) -> None:
         dialogue, builder = self._dialogue, self._builder
-        if entry.kind == "turn":
-            return self._turn(entry)
         self._advance(entry)
         if entry.kind == "attempt":
-            dialogue.fail(**entry.fields)
+            dialogue.fail(**entry.fields or {})
         elif entry.kind == "assistant":
             dialogue.hear(_message("assistant", entry))
         elif entry.kind == "summary":
@@ -145,7 +165,6 @@ class _Replaying:
                 stop += 1
             builder.sync([*history[:stop], ANTHROPIC.read_message(_message("user", entry))])
             self._last_answer = None
-        return None
 
     def _rewinds(self, entry: Entry) -> bool:
         """Whether the user went back to an earlier answer that is still in the history, and asked something else."""
@@ -153,45 +172,46 @@ class _Replaying:
         if entry.kind != "user" or last is None or entry.follows == last.number or entry.follows not in self._answers:
             return False
         place, message = self._answers[entry.follows]
-        return not entry.has_results and place < len(history) and history[place] is message
+        return place < len(history) and history[place] is message
 
     def _turn(self, entry: Entry) -> None:
         builder = self._builder
-        reply = ANTHROPIC.read_reply({**entry.fields, "content": entry.content})
+        reply, entry.fields = ANTHROPIC.read_reply(entry.fields or {}), None
         if entry.setup is not self._setup:
             self._set_up(entry.setup)
         if self._dialogue.params.get("model") != reply.model:
             self._dialogue.params = {**self._dialogue.params, "model": reply.model}
         builder.now = builder.now or entry.started
         duration = elapsed_ms(builder.now, entry.ended)
-        self._dialogue.answer(reply, duration_ms=duration, request_id=entry.request_id)
-        self._source.turn_built(builder.run, entry.line / self._last_line)
-        offered = builder.history.offered[-1]
-        self._answers[entry.number], self._last_answer = (offered.after, offered.messages[0]), entry
+        said = WireMessage(reply.messages[0], "assistant", reply.content)
+        self._dialogue.answer(reply, [said], duration, entry.request_id)
+        self._answers[entry.number], self._last_answer = (len(builder.history.messages), said), entry
+        self._source.turn_built(builder.run, entry.fraction)
 
     def _hear_waiting(self) -> None:
         """Results go first, as they do in the request."""
         if len(self._waiting) > 1:
-            self._waiting.sort(key=lambda entry: not entry.has_results)
+            self._waiting.sort(key=lambda entry: not entry.results)
         for entry in self._waiting:
             self._advance(entry)
-            for block in entry.content if entry.has_results else ():
-                self._before_result(block, entry)
-            self._dialogue.hear(_message(entry.kind, entry))
+            for block, duration in entry.results:
+                self._before_result(block, duration, entry)
+            self._builder.extend([WireMessage(_message(entry.kind, entry), entry.kind, entry.content)])
         self._waiting.clear()
 
-    def _before_result(self, block: Json, entry: Entry) -> None:
+    def _before_result(self, block: Json, duration: float | None, entry: Entry) -> None:
         call = self._builder.find_call(str(block.get("tool_use_id")))
         if call is None:
             return
         if entry.denied:
             reason = one_line(text_of(blocks_of(block.get("content"))).partition(". ")[0], 200)
             self._builder.decide(Decision(verdict="deny", rule="permission", reason=reason, call=call.id))
-        elif (duration := elapsed_ms(self._chain.called_at.get(call.id), entry.started)) is not None:
+        elif duration is not None:
             self._builder.time_call(call, duration, None)
 
     def _advance(self, entry: Entry) -> None:
-        self._builder.now = max(self._builder.now or 0, entry.started or 0) or None
+        if entry.started and entry.started > (self._builder.now or 0):
+            self._builder.now = entry.started
 
 
 def _message(role: str, entry: Entry) -> Json:

@@ -4,23 +4,30 @@ One answer is split over several rows, with results in between; a resumed sessio
 keep sub-agents in the same file.
 """
 
+import contextlib
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypedDict
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, TypedDict
 
 import msgspec
 
 from tracer import jsonio
-from tracer.formats.dialogue import moment
+from tracer.formats.claude_code_entries import MAIN, Caller, Chain, Entry, Portion
+from tracer.formats.dialogue import elapsed_ms, moment
 from tracer.formats.source import Source
 from tracer.model import Block, Json, blocks_of, text_of
 from tracer.record.secrets import Masker
 from tracer.text import one_line
 from tracer.wire import ANTHROPIC, Params
 
-MAIN = ""
+_START = MAIN, 0
+_SPEAKERS = ("assistant", "user")
+_OPEN_ENTRIES = 200
+"""How many other entries can come between the rows of one answer."""
+_ROWS_AT_ONCE = 500
 _TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customTitle"}  # the best last
 _DENIED = ("The user doesn't want to proceed with this tool use", "Permission to use ", "Claude requested permissions")
 _NEVER_SHOWN = ("prompt_snapshot", "hook_cancelled", "command_permissions")
@@ -59,51 +66,34 @@ def is_row(first: Any) -> bool:
     )
 
 
-@dataclass(slots=True)
-class Entry:
-    """One thing that happened: a row, or all the rows of one answer."""
-
-    kind: Literal["user", "system", "assistant", "summary", "turn", "attempt"]
-    content: list[Block]
-    line: int = 0
-    number: int = 0
-    """Of its first row."""
-    started: float | None = None
-    ended: float | None = None
-    follows: int = 0
-    """The number of the answer that it comes after."""
-    has_results: bool = False
-    injected: bool = False
-    request_id: str | None = None
-    fields: Json = field(default_factory=dict)
-    setup: Params | None = None
-    denied: bool = False
-
-
 @dataclass
-class Chain:
-    """The conversation of the main agent or of one sub-agent."""
+class _Growing:
+    """A chain, with what its next rows need."""
 
-    entries: deque[Entry] = field(default_factory=deque)
-    facts: dict[str, str] = field(default_factory=dict)
-    prompt: str = ""
-    has_answer: bool = False
-    turns: dict[str, Entry] = field(default_factory=dict)
+    chain: Chain = field(default_factory=Chain)
+    count: int = 0
+    answers: dict[str, tuple[Entry, int]] = field(default_factory=dict)
+    """By the message's id, each with the count at which it takes no more rows."""
     called_at: dict[str, float | None] = field(default_factory=dict)
 
+    def add(self, entry: Entry, source: Source) -> None:
+        self.count += 1
+        entry.line, entry.fraction = source.line, source.fraction
+        self.chain.entries.append(entry)
 
-class Caller(NamedTuple):
-    chain: str
-    call: str
-    description: str
+    def take_settled(self) -> Chain:
+        """The entries that no later row can change."""
+        entries = self.chain.entries
+        return replace(self.chain, entries=deque(entries.popleft() for _ in range(len(entries) - _OPEN_ENTRIES - 1)))
 
 
 class Transcript:
     def __init__(self, source: Source) -> None:
-        self.session: str | None = None
-        self.chains: dict[str, Chain] = {}
-        self.callers: dict[str, Caller] = {}
-        """The calls that start sub-agents, by their id, their prompt and the agent's id."""
+        self._source = source
+        self._session: Any = None
+        """The last one that the rows name: a resumed session's file can open with rows of the one it came from."""
+        self._chains: dict[str, _Growing] = {}
+        self._callers: dict[str, Caller] = {}
         self._titles: dict[str, str] = {}
         self._summaries: dict[str, str] = {}
         self._places: dict[str, tuple[str, int]] = {}
@@ -112,6 +102,10 @@ class Transcript:
         """Newer versions log each request's system prompt and tools. By their hash and by the request's id."""
         self._masker = Masker()
         self._rows = 0
+
+    def portions(self) -> Iterator[Portion]:
+        """A long main chain comes in several, so that it can be built, checked and written while it is read."""
+        source, session = self._source, None
         for document in source.documents(_decode):
             for row in document if isinstance(document, list) else (document,):
                 self._rows += 1
@@ -119,17 +113,39 @@ class Transcript:
                     self._take(row, source)
                 except (TypeError, AttributeError, LookupError):
                     source.damaged[source.line] = "a row of a transcript"
-        self.session = self._masker.json(self.session)
+                if not self._rows % _ROWS_AT_ONCE and self._is_long() and (session := self._final_session):
+                    yield self._portion(session, {MAIN: self._chains[MAIN].take_settled()}, {})
+        chains = {key: each.chain for key, each in self._chains.items()}
+        yield self._portion(session or self._session, chains, self._callers)._replace(is_last=True)
+
+    def _is_long(self) -> bool:
+        main = self._chains.get(MAIN)
+        return main is not None and main.chain.has_answer and len(main.chain.entries) > 2 * _OPEN_ENTRIES
+
+    def _portion(self, session: Any, chains: dict[str, Chain], callers: dict[str, Caller]) -> Portion:
         own = [text for leaf, text in self._summaries.items() if leaf in self._places]  # others are of other sessions
-        titles = [*own, *(self._titles[kind] for kind in _TITLES if kind in self._titles)]
-        self.title = self._masker.text(titles[-1]) if titles else None
-        self._places.clear()
-        for chain in self.chains.values():
-            chain.turns.clear()
+        titles = [None, *own, *(self._titles[kind] for kind in _TITLES if kind in self._titles)]
+        session, title = self._masker.json([str(session) if session else None, titles[-1]])
+        return Portion(session, title, chains, callers)
+
+    @cached_property
+    def _final_session(self) -> Any:
+        """If the end of the file tells. The run's id depends on it."""
+        for line in reversed(self._source.last_lines()):
+            with contextlib.suppress(ValueError, RecursionError, AttributeError):
+                row = _decode(line)
+                is_said = row.get("uuid") is not None or row.get("type") in _SPEAKERS
+                is_main = not (row.get("isSidechain") or row.get("parent_tool_use_id"))
+                if is_said and is_main and (session := row.get("sessionId") or row.get("session_id")):
+                    return session
+        return None
 
     def _take(self, row: Json, source: Source) -> None:
         kind, uuid = row.get("type"), row.get("uuid")
-        if kind == "summary":
+        if kind in _SPEAKERS:
+            if uuid not in self._places:
+                self._place(row, kind, uuid, source)
+        elif kind == "summary":
             self._summaries[str(row.get("leafUuid"))] = str(row.get("summary"))
         elif kind in _TITLES:
             self._titles[kind] = str(row.get(_TITLES[kind]))
@@ -138,66 +154,71 @@ class Transcript:
             self._setups[row["shapeHash"]] = ANTHROPIC.read_params(shape)
         elif kind == "api-request" and row.get("shapeHash") in self._setups:
             self._setups[row["id"]] = self._setups[row["shapeHash"]]
-        elif (uuid is not None or kind in ("user", "assistant")) and uuid not in self._places:
-            if kind not in ("user", "assistant", "system") and "message" in row:
+        elif uuid is not None and uuid not in self._places:
+            if kind != "system" and "message" in row:
                 source.warn(f"messages in rows of the unknown type {one_line(str(kind), 40)!r} were left out")
-            self._place(row, source.line)
+            self._place(row, kind, uuid, source)
 
-    def _place(self, row: Json, line: int) -> None:
-        kind, uuid = row.get("type"), row.get("uuid")
-        key, follows = self._places.get(row.get("parentUuid") or row.get("logicalParentUuid") or "", (MAIN, 0))
+    def _place(self, row: Json, kind: Any, uuid: Any, source: Source) -> None:
+        key, follows = self._places.get(row.get("parentUuid") or row.get("logicalParentUuid") or "", _START)
         if row.get("isSidechain"):
             key = str(row.get("agentId") or key or uuid)
         else:
-            key = str(row.get("parent_tool_use_id") or MAIN)
-        if (chain := self.chains.get(key)) is None:
-            chain = self.chains[key] = Chain()
-        if not chain.facts:
+            key = str(row["parent_tool_use_id"] or MAIN) if "parent_tool_use_id" in row else MAIN
+        if (growing := self._chains.get(key)) is None:
+            growing = self._chains[key] = _Growing()
+        if not (chain := growing.chain).facts:
             chain.facts = self._masker.json({name: str(row[name]) for name in ("cwd", "gitBranch") if row.get(name)})
-        # The last one: a resumed session's file can open with rows of the session that it came from.
-        if (session := row.get("sessionId") or row.get("session_id")) and (key == MAIN or MAIN not in self.chains):
-            self.session = str(session)
+        if key == MAIN or MAIN not in self._chains:
+            self._session = row.get("sessionId") or row.get("session_id") or self._session
         at = moment(row.get("timestamp"))
         if kind == "assistant" and row["message"].get("model") != "<synthetic>":
-            follows = self._answer(row, key, line, at).number
-        elif entry := self._entry(row, chain):
-            entry.line, entry.started, entry.follows = line, at, follows
-            chain.entries.append(entry)
-            chain.has_answer |= entry.kind == "attempt"
+            follows = self._answer(row, growing, key, at)
+        elif entry := self._user(row, growing, at) if kind == "user" else self._other(row):
+            entry.started, entry.follows = at, follows
+            growing.add(entry, source)
+            if entry.kind == "attempt":
+                chain.has_answer = True
         if uuid is not None:
             self._places[uuid] = key, follows
 
-    def _answer(self, row: Json, key: str, line: int, at: float | None) -> Entry:
-        chain, (message, request_id) = self.chains[key], self._masker.json([row["message"], row.get("requestId", "")])
-        blocks = blocks_of(message.pop("content"))
+    def _answer(self, row: Json, growing: _Growing, key: str, at: float | None) -> int:
+        """Returns the answer's number."""
+        message, request_id = self._masker.json([row["message"], row.get("requestId", "")])
+        blocks = blocks_of(message["content"])
         identity = message.get("id") or f"row {self._rows}"
-        if (entry := chain.turns.get(identity)) is None:
-            entry = chain.turns[identity] = Entry("turn", [], line, self._rows, at, request_id=request_id or None)
+        entry, closes_at = growing.answers.get(identity, (None, 0))
+        if entry is not None and closes_at < growing.count:
+            if not (blocks := [block for block in blocks if block not in entry.content]):
+                return entry.number
+            entry = None
+        if entry is None:
+            entry = Entry("turn", [], self._rows, at, request_id or None)
             entry.setup = self._setups.get(row.get("requestRef") or "")
-            chain.entries.append(entry)
-            chain.has_answer = True
-        entry.ended = at
+            growing.add(entry, self._source)
+            growing.answers[identity], growing.chain.has_answer = (entry, growing.count + _OPEN_ENTRIES), True
+        elif entry.fields and not message.get("stop_reason"):
+            message["stop_reason"] = entry.fields.get("stop_reason")
+        content = message["content"] = entry.content
         for block in blocks:
-            if block in entry.content:
+            if block in content:
                 continue
             if block.get("type") == "tool_use":
-                chain.called_at[block["id"]] = at
+                growing.called_at[block["id"]] = at
                 self._note_caller(block, key)
-            entry.content.append(block)
+            content.append(block)
         # Every row repeats the usage, and the last has the final figures.
-        entry.fields = {**message, "stop_reason": message.get("stop_reason") or entry.fields.get("stop_reason")}
-        return entry
+        entry.fields, entry.ended = message, at
+        return entry.number
 
     def _note_caller(self, call: Block, key: str) -> None:
         arguments = call.get("input")
         if isinstance(arguments, dict) and isinstance(prompt := arguments.get("prompt"), str):
             caller = Caller(key, str(call["id"]), str(arguments.get("description") or ""))
-            self.callers[caller.call] = self.callers[prompt] = caller
+            self._callers[caller.call] = self._callers[prompt] = caller
 
-    def _entry(self, row: Json, chain: Chain) -> Entry | None:
+    def _other(self, row: Json) -> Entry | None:
         kind = row.get("type")
-        if kind == "user":
-            return self._user(row, chain)
         if kind == "assistant":
             content = self._masker.json(blocks_of(row["message"].get("content")))
             if not row.get("isApiErrorMessage"):  # such as the words of an answer that the user interrupted
@@ -212,17 +233,18 @@ class Transcript:
             return _attempt(error.get("status"), self._masker.text(words))
         return None
 
-    def _user(self, row: Json, chain: Chain) -> Entry:
+    def _user(self, row: Json, growing: _Growing, at: float | None) -> Entry:
         content = self._masker.json(blocks_of(row["message"].get("content")))
         results = [block for block in content if block.get("type") == "tool_result"]
         if not results:
-            chain.prompt = chain.prompt or text_of(content)
-        elif caller := self.callers.get(results[0].get("tool_use_id", "")):
+            growing.chain.prompt = growing.chain.prompt or text_of(content)
+        elif caller := self._callers.get(results[0].get("tool_use_id", "")):
             outcome = row.get("toolUseResult")
             if isinstance(outcome, dict) and outcome.get("agentId"):
-                self.callers.setdefault(outcome["agentId"], caller)
+                self._callers.setdefault(outcome["agentId"], caller)
         kind: Literal["summary", "user"] = "summary" if row.get("isCompactSummary") else "user"
-        entry = Entry(kind, content, has_results=bool(results), injected=bool(row.get("isMeta")))
+        timed = [(each, elapsed_ms(growing.called_at.get(str(each.get("tool_use_id"))), at)) for each in results]
+        entry = Entry(kind, content, results=tuple(timed), injected=bool(row.get("isMeta")))
         if len(results) == 1 and results[0].get("is_error"):
             refused = (row.get("permissionDecision") or {}).get("decision") == "reject"
             entry.denied = refused or text_of(blocks_of(results[0].get("content"))).startswith(_DENIED)

@@ -31,8 +31,9 @@ def moment(value: Any) -> float | None:
             when = datetime.fromisoformat(value)
         except ValueError:
             return None
-        value = (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
-    elif not isinstance(value, int | float):
+        seconds = (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+        return seconds if 0 < seconds < _YEAR_2200 else None
+    if not isinstance(value, int | float):
         return None
     for unit in (1, 10**3, 10**6, 10**9):
         if 0 < value < _YEAR_2200 * unit:
@@ -98,6 +99,7 @@ class Dialogue:
     def start_over(self, *messages: Json) -> None:
         """The client replaces the whole history."""
         self.builder.sync([self.api.read_message(message) for message in messages])
+        self.builder.history.forget_past()
 
     def answer(
         self,

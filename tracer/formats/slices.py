@@ -2,11 +2,11 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tracer.formats.source import check_arguments
 from tracer.model import UNKNOWN_USAGE, Request, Result, Run, Step
 from tracer.parallel import forked
 from tracer.store import Store
@@ -15,9 +15,10 @@ from tracer.store.writer import Batch, Progress, pack, write
 if TYPE_CHECKING:
     from multiprocessing.process import BaseProcess
 
-STEPS_AT_ONCE = 2000
+STEPS_AT_ONCE = 4000
 TOKENS_AT_ONCE = 2_000_000
-_BETWEEN_FORKS, _MOST_LAG = 0.15, 0.1
+_FIRST_FORK, _LAST_FORK = 0.03, 0.97
+_LEAST_SLICE, _MOST_SLICE = 0.03, 0.15
 """Of the run. Each fork costs time, and every page that either side touches after it is in memory twice."""
 _PATIENCE = 5
 """Seconds that a writer waits for a lock. The importing process then waits as long as usual."""
@@ -48,22 +49,24 @@ class Slices:
         self._stored = self._handed = _Mark(start, _messages_needed(run.steps[:start]), step_count)
         """How far the run is stored, and how far it will be once the writer is done."""
         self._writer: BaseProcess | None = None
-        self._due_at = 0.0
+        self._due_at = _FIRST_FORK
+
+    @property
+    def is_busy(self) -> bool:
+        return self._writer is not None and self._writer.is_alive()
 
     def is_due(self, fraction: float) -> bool:
-        """Whether to `write_ahead`, now that this much of the run is built. A slow writer is waited for in the end."""
-        is_busy = self._writer is not None and self._writer.is_alive()
-        return fraction >= self._due_at + _MOST_LAG * is_busy
+        """Whether to `write_ahead`, now that this much of the run is built."""
+        return self._due_at <= fraction < _LAST_FORK and not self.is_busy
 
     def write_ahead(self, db: Path, fraction: float) -> None:
         """Have another process write what has been built so far. No connection may be open."""
 
         def write_so_far() -> None:
             with contextlib.closing(Store(db, patience=_PATIENCE)) as store:
-                check_arguments(self.run.steps[self._stored.steps :])
-                self._write(store, lambda fraction: None, is_whole=False)
+                self._write(store, self._batches(self._stored, is_whole=False), lambda fraction: None)
 
-        self._due_at = fraction + min(_BETWEEN_FORKS, (1 - fraction) / 2)
+        self._due_at = fraction + max(_LEAST_SLICE, min(_MOST_SLICE, (1 - fraction) / 2))
         if self.wait():
             with contextlib.suppress(OSError):  # then `write_rest` does it
                 self._writer = forked(write_so_far)
@@ -79,13 +82,16 @@ class Slices:
         return True
 
     def write_rest(self, store: Store, on_progress: Callable[[float], object]) -> None:
-        """Raises `OvertakenError`, also after a writer that failed half-way."""
-        self.wait()
-        self._write(store, on_progress, is_whole=True)
+        """Packs while the other process is at work. Raises `OvertakenError`, also if that failed half-way."""
+        batches, packed = self._batches(self._handed, is_whole=True), []
+        while self.is_busy and (batch := next(batches, None)):
+            packed.append(batch)
+        rest = chain(packed, batches) if self.wait() else self._batches(self._stored, is_whole=True)
+        self._write(store, rest, on_progress)
 
-    def _write(self, store: Store, on_progress: Callable[[float], object], *, is_whole: bool) -> None:
+    def _write(self, store: Store, batches: Iterable[Batch], on_progress: Callable[[float], object]) -> None:
         expected = self._stored.step_count
-        for batch in self._batches(is_whole=is_whole):
+        for batch in batches:
             with store.writing() as connection:
                 if store.step_count(self.run.id) != expected:
                     raise OvertakenError
@@ -93,8 +99,8 @@ class Slices:
             expected = batch.header["step_count"]
             on_progress(batch.header["step_count"] / len(self.run.steps))
 
-    def _batches(self, *, is_whole: bool) -> Iterator[Batch]:
-        run, progress = self.run, Progress(self._stored.steps, self._stored.messages)
+    def _batches(self, start: _Mark, *, is_whole: bool) -> Iterator[Batch]:
+        run, progress = self.run, Progress(start.steps, start.messages)
         rest = run.steps[progress.steps :]
         # What follows a call can fill it in.
         revised = {step.call_step for step in rest if type(step) is Result and step.call_step is not None}

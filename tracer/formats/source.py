@@ -4,16 +4,17 @@ import contextlib
 import gc
 import gzip
 import json
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from io import BufferedIOBase
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from tracer import jsonio
-from tracer.model import Call, Run, Step
+from tracer.model import Call, Run
+from tracer.parallel import can_fork, prefetched
 
 LARGEST_FILE = 2 * 2**30
 """After decompression."""
@@ -29,6 +30,11 @@ GZIP_MAGIC = b"\x1f\x8b"
 _BLANK_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
 _SPACE = re.compile(r"[\s\ufeff]*")
 _CHUNK = 2**20
+_WORTH_A_PROCESS = 4 * 2**20
+
+Item = TypeVar("Item")
+_LINES_AT_ONCE = 2**17
+"""In bytes."""
 
 
 class LimitError(ValueError):
@@ -39,19 +45,14 @@ def too_deep() -> LimitError:
     return LimitError(f"values are nested more than {DEEPEST} deep, which is the limit")
 
 
-def check_depth(value: Any) -> None:
-    level = [value]
+def check_depth(*values: Any) -> None:
+    level: Sequence[Any] = values
     for _ in range(DEEPEST):
         # The items of all the level's lists and dicts, at C speed. Strings and numbers refer to nothing.
         if not (level := gc.get_referents(*level)):
             return
     if any(isinstance(each, dict | list) for each in level):
         raise too_deep()
-
-
-def check_arguments(steps: Iterable[Step]) -> None:
-    """They can come as JSON within a string, which the file's own depth does not show."""
-    check_depth([step.arguments for step in steps if type(step) is Call])
 
 
 def parsed(value: Any) -> Any:
@@ -66,6 +67,11 @@ def parsed(value: Any) -> Any:
     return found
 
 
+class _Notes(NamedTuple):
+    warnings: dict[str, None]
+    damaged: dict[int, str]
+
+
 @dataclass
 class Source:
     path: Path
@@ -74,11 +80,16 @@ class Source:
     """Sees a long run now and then while it is being built, with the fraction that is done."""
     mask: bool = True
     """Off, a trace file is taken as it stands. Only for a caller that stores and shows nothing."""
+    scratch: Path | None = None
+    """A folder for temporary files. With one, another process may do part of the reading."""
     line: int = 1
     """Where the latest document starts."""
+    fraction: float = 0
+    """How much of JSON Lines has been read."""
     warnings: dict[str, None] = field(default_factory=dict)
     damaged: dict[int, str] = field(default_factory=dict)
     """Lines of JSON Lines that were skipped, with what each should have been."""
+    _checked: tuple[Run | None, int] = None, 0
 
     @property
     def stem(self) -> str:
@@ -86,12 +97,36 @@ class Source:
 
     def turn_built(self, run: Run, fraction: float) -> None:
         if run.turn_count % TURNS_AT_ONCE == 0:
+            self.check_arguments(run)
             self.on_growth(run, fraction)
 
     def run_built(self, run: Run) -> Run:
         if run.turn_count >= TURNS_AT_ONCE:
+            self.check_arguments(run)
             self.on_growth(run, 1)
         return run
+
+    def check_arguments(self, run: Run) -> None:
+        """They can come as JSON within a string, which the file's own depth does not show."""
+        steps = run.steps[self._checked[1] :] if self._checked[0] is run else run.steps
+        check_depth([step.arguments for step in steps if type(step) is Call])
+        self._checked = run, len(run.steps)
+
+    def ahead(self, items: Iterator[Item]) -> Iterator[Item]:
+        """What a reader makes of the file, for a long file made in another process."""
+        if self.scratch is None or self.path.stat().st_size < _WORTH_A_PROCESS or not can_fork():
+            yield from items
+            return
+
+        def with_notes() -> Iterator[Any]:
+            yield from items
+            yield _Notes(self.warnings, self.damaged)
+
+        for item in prefetched(with_notes(), self.scratch):
+            if isinstance(item, _Notes):
+                self.warnings, self.damaged = item
+            else:
+                yield item
 
     def warn(self, text: str) -> None:
         self.warnings[f"{self.path}: {text}"] = None
@@ -105,6 +140,14 @@ class Source:
         """Whether it looks like JSON Lines, the first of them not huge."""
         with self._open() as file:
             return file.readline(_CHUNK).endswith((b"}\n", b"]\n", b"}\r\n", b"]\r\n"))
+
+    def last_lines(self) -> list[bytes]:
+        """The first may be cut. A gzip file has no end to jump to, and gives none."""
+        with self._open() as file:
+            if isinstance(file, gzip.GzipFile):
+                return []
+            file.seek(max(0, self.path.stat().st_size - _CHUNK))
+            return file.readlines()
 
     def check_size(self) -> None:
         size, limit = self.path.stat().st_size, LARGEST_FILE
@@ -124,30 +167,39 @@ class Source:
         if not self.has_lines() and (whole := self._as_one_document()) is not None:
             yield whole
             return
-        any_read, done, told, size = False, 0, 0, self.path.stat().st_size
         with self._open() as file:
-            for number, line in enumerate(iter(partial(file.readline, LARGEST_DOCUMENT + 1), b""), 1):
-                before, self.line = self.line, number
+            is_lines = yield from self._lines(file, decode)
+        if not is_lines:
+            yield from self._spread_documents()
+
+    def _lines(self, file: BufferedIOBase, decode: Callable[[bytes], Any]) -> Generator[Any, None, bool]:
+        """Gives up, with False, if the first line that is not blank is no document."""
+        any_read, count, size = False, 0, self.path.stat().st_size
+        while lines := _next_lines(file):
+            first, count = count + 1, count + len(lines)
+            if sound := _if_all_sound(lines, decode):
+                any_read = True
+                for self.line, document in enumerate(sound, first):
+                    yield document
+            for number, line in enumerate(() if sound else lines, first):
+                if _BLANK_LINE.fullmatch(line):
+                    continue
+                self.line = number
                 try:
                     check_depth(document := decode(_within_limit(line)))
                 except RecursionError:
                     raise too_deep() from None
                 except (json.JSONDecodeError, UnicodeDecodeError) as error:
-                    if _BLANK_LINE.fullmatch(line):
-                        self.line = before
-                        continue
                     if not any_read:
-                        break
-                    self._skip(number, error, is_last=not file.peek(1).strip())  # type: ignore[attr-defined]
+                        return False
+                    rest = b"".join(lines[number - first + 1 :]).strip() or file.peek(1).strip()  # type: ignore[attr-defined]
+                    self._skip(number, error, is_last=not rest)
                     continue
                 any_read = True
-                if (done := done + len(line)) > told + _CHUNK:
-                    self.on_read(min(1, (told := done) / size))
                 yield document
-            else:
-                return
-        del line
-        yield from self._spread_documents()
+            self.fraction = min(1, os.lseek(file.fileno(), 0, os.SEEK_CUR) / size)  # of a gzip file too
+            self.on_read(self.fraction)
+        return True
 
     def _as_one_document(self) -> Any:
         """The quick way for the commonest case. Whatever goes wrong here is explained by the slower ones."""
@@ -179,7 +231,24 @@ class Source:
     def _open(self) -> BufferedIOBase:
         with self.path.open("rb") as file:
             zipped = file.read(2) == GZIP_MAGIC
-        return gzip.open(self.path) if zipped else self.path.open("rb", buffering=_CHUNK)  # type: ignore[return-value]
+        return gzip.open(self.path) if zipped else self.path.open("rb")
+
+
+def _next_lines(file: BufferedIOBase) -> list[bytes]:
+    """A line past the limit is not read to its end."""
+    lines = BytesIO(file.read(_LINES_AT_ONCE)).readlines()
+    if lines and not lines[-1].endswith(b"\n"):
+        lines[-1] += file.readline(LARGEST_DOCUMENT + 1)
+    return lines
+
+
+def _if_all_sound(lines: list[bytes], decode: Callable[[bytes], Any]) -> list[Any]:
+    """The quick way through short lines. If one is blank, damaged or too deep, they are taken one by one."""
+    if len(lines[-1]) <= _LINES_AT_ONCE:
+        with contextlib.suppress(ValueError, RecursionError):
+            check_depth(*(documents := list(map(decode, lines))))
+            return documents
+    return []
 
 
 def _decode(data: bytes, errors: str = "strict") -> str:

@@ -30,7 +30,7 @@ class Storing:
     def __init__(self, db: Path, settings: Settings | None) -> None:
         """Without settings, each run is checked when it is first looked at."""
         self.imported: list[Imported] = []
-        self._db, self._settings = db, settings
+        self.folder, self._db, self._settings = db.parent, db, settings
         self._checks = None if settings is None else Checks(settings)
         self._waiting: list[tuple[Run, Batch]] = []
         self._weight = 0.0
@@ -54,10 +54,7 @@ class Storing:
                 return
             if can_fork():
                 begun = self._begun[id(run)] = Slices(run)
-        if begun is not None and fraction >= 1:
-            # What comes next touches all of the run, which would be copied whole if a writer were still there.
-            begun.wait()
-        elif begun is not None and begun.is_due(fraction):
+        if begun is not None and begun.is_due(fraction):
             self._close()
             begun.write_ahead(self._db, fraction)
         if self._checks is not None:
@@ -129,12 +126,12 @@ class Storing:
             self._add(run, lambda fraction: None)
 
     def _write_long(self, rest: Slices, state: Literal["new", "grown"], on_progress: Callable[[float], object]) -> None:
+        self._check(run := rest.run)
         try:
             rest.write_rest(self._store, on_progress)
         except OvertakenError:
-            self._add(rest.run, on_progress)
+            self._add(run, on_progress)
             return
-        self._check(run := rest.run)
         if self._settings is not None:
             self._store.save_findings(run.id, len(run.steps), run.findings, self._settings.key)
         self._note(run, state)

@@ -1,13 +1,14 @@
 """Token counts and cost. `None` means that the source did not say."""
 
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from tracer.model.plain import unchecked
 
-_TOO_MANY = 2**62
-Count = Annotated[int, Field(ge=0, lt=_TOO_MANY)]
+Count = Annotated[int, Field(ge=0, lt=2**62)]
 
 
 class Usage(BaseModel):
@@ -24,9 +25,9 @@ class Usage(BaseModel):
     @property
     def prompt_tokens(self) -> int | None:
         """All input, cached or not."""
-        if self.input_tokens is None:
+        if (fresh := self.input_tokens) is None:
             return None
-        return self.input_tokens + (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
+        return fresh + (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
 
     @property
     def total_tokens(self) -> int | None:
@@ -34,20 +35,22 @@ class Usage(BaseModel):
         return None if prompt is None or self.output_tokens is None else prompt + self.output_tokens
 
     def costing(self, cost_usd: float | None) -> "Usage":
-        costed = _usage(**vars(self))
-        vars(costed)["cost_usd"] = cost_usd
+        costed = _usage()
+        costed.__dict__.update(self.__dict__, cost_usd=cost_usd)
         return costed
 
     def __add__(self, other: "Usage") -> "Usage":
-        """A sum with an unknown part is unknown."""
-        if self is UNKNOWN_USAGE or other is UNKNOWN_USAGE:
-            return UNKNOWN_USAGE
-        theirs, sums = vars(other), {}
-        for name, mine in vars(self).items():
-            if mine is not None and theirs[name] is not None:
-                sums[name] = mine + theirs[name]
-        return _usage(**sums) if max(sums.values(), default=0) < _TOO_MANY else Usage(**sums)
+        return summed((self, other))
 
 
-_usage = unchecked(Usage)
+def summed(parts: Sequence[Usage]) -> Usage:
+    """A sum with an unknown part is unknown."""
+    if len(parts) == 1:
+        return parts[0]
+    columns = zip(_NAMES, zip(*map(_figures_of, map(vars, parts)), strict=True), strict=True)
+    return Usage(**{name: sum(column) for name, column in columns if None not in column})
+
+
+_NAMES = tuple(Usage.model_fields)
+_figures_of, _usage = itemgetter(*_NAMES), unchecked(Usage)
 UNKNOWN_USAGE = _usage()

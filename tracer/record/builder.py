@@ -33,6 +33,7 @@ from tracer.model import (
     text_of,
 )
 from tracer.model.plain import unchecked
+from tracer.model.usage import summed
 from tracer.record.history import History, Offered
 from tracer.text import plural
 from tracer.wire import Api, Bill, Params, Reply, WireMessage
@@ -69,10 +70,13 @@ class RunBuilder:
         self.setup: Setup | None = None
         self.last: Exchanged | None = None
         self.open_calls: dict[int, Call] = {}
+        self._setup_step: int | None = None
         self._declared: Params | None = None
         self._calls: dict[str, list[Call]] = {}
         self._attempts: list[int] = []
-        self._capped = self._has_usage = False
+        self._usages: list[Usage] = []
+        """To be added up. That waits for `finish`, unless somebody follows the run."""
+        self._capped = False
 
     def configure(self, params: Params) -> None:
         """Take the system prompt and tools of the next request."""
@@ -128,10 +132,13 @@ class RunBuilder:
     ) -> Turn:
         """Add an answer and its calls. `said` is `reply.messages`, if read already."""
         run, content = self.run, reply.content
-        uses = [block for block in content if block.get("type") == "tool_use"]
+        uses: list[Block] = []
+        words: list[Block] = []
+        for block in content:
+            (uses if block.get("type") == "tool_use" else words).append(block)
         usage, priced_as = self._priced(api, reply)
         turn = _turn(
-            tokens=estimate(content) if len(uses) < len(content) else 0,
+            tokens=estimate(words) if words else 0,
             request=request,
             model=reply.model,
             content=content,
@@ -151,7 +158,7 @@ class RunBuilder:
         )
         self._attempts = []
         self._count(usage)
-        self._add_exchange(turn, response)
+        self._add_exchange(turn, response, duration_ms)
         run.turn_count = number = run.turn_count + 1
         run.call_count += len(uses)
         run.model = reply.model or run.model
@@ -173,7 +180,7 @@ class RunBuilder:
         attempt = Attempt(request=request, model=partial.model, content=partial.content, usage=usage, **fields)
         if usage.total_tokens is not None:
             self._count(usage)
-        self._add_exchange(attempt, response)
+        self._add_exchange(attempt, response, attempt.duration_ms)
         self._attempts.append(attempt.index)
         self.run.model = self.run.model or attempt.model
         return attempt
@@ -235,6 +242,7 @@ class RunBuilder:
         return "incomplete" if unanswered or stopped_early else "complete"
 
     def finish(self) -> Run:
+        self._add_up()
         self.run.status = self.status
         return self.run
 
@@ -243,21 +251,21 @@ class RunBuilder:
         step.turn = run.turn_count + 1 if turn is None else turn
         if (at := step.at or self.now) is not None:
             step.at = at
-            if run.started_at is None or at < run.started_at:
+            if (started := run.started_at) is None or at < started:
                 run.started_at = at
-            if (ended := at + (duration_ms or 0) / 1000) > (run.ended_at or 0):
+            if (ended := at + duration_ms / 1000 if duration_ms else at) > (run.ended_at or 0):
                 run.ended_at = ended
         self.steps.add(step)
         if self.on_step is not None:
             self.on_step(step)
         return step
 
-    def _add_exchange(self, step: Exchanged, response: Response | None) -> None:
-        step.setup_step = None if self.setup is None else self.setup.index
+    def _add_exchange(self, step: Exchanged, response: Response | None, duration_ms: float | None) -> None:
+        step.setup_step = self._setup_step
         self.last = step
         if response is not None:
             self._responses[len(self.steps)] = response
-        self._add(step, None, step.duration_ms)
+        self._add(step, None, duration_ms)
 
     def _priced(self, api: Api, reply: Reply) -> tuple[Usage, str | None]:
         usage = reply.usage
@@ -267,14 +275,20 @@ class RunBuilder:
         return usage.costing(cost), priced_as
 
     def _count(self, usage: Usage) -> None:
-        self.run.usage = self.run.usage + usage if self._has_usage else usage
-        self._has_usage = True
+        self._usages.append(usage)
+        if self.on_step is not None:
+            self._add_up()
+
+    def _add_up(self) -> None:
+        if self._usages:
+            self.run.usage = total = summed(self._usages)
+            self._usages = [total]
 
     def _set_up(self, system: str | None, tools: list[Tool] | None, *, inline: bool) -> None:
         loaded = [tool.model_dump(exclude_none=True) for tool in tools or () if not getattr(tool, "defer_loading", 0)]
         tokens = estimate(system or "") + (estimate(json.dumps(loaded)) if loaded else 0)
         self.setup = Setup(system=system, tools=tools, inline=inline, tokens=tokens)
-        self._add(self.setup)
+        self._setup_step = self._add(self.setup).index
 
     def _follow(self, messages: list[WireMessage]) -> bool:
         """Take what the client says after the one answer on offer, unless it speaks for the model too."""
@@ -284,7 +298,11 @@ class RunBuilder:
         if not self.history.accept():
             return False
         for message in messages:
-            self.history.append(message, self._take(message, [None] * len(message.blocks), context=False))
+            blocks = message.blocks
+            if len(blocks) == 1 and blocks[0].get("type") == "tool_result":
+                self.history.append(message, [self._result(blocks[0], False, context=False).index])
+            else:
+                self.history.append(message, self._take(message, [None] * len(blocks), context=False))
         return True
 
     def _replace(self, keep: int, tail: list[WireMessage]) -> None:
@@ -344,7 +362,7 @@ class RunBuilder:
             id=call_id,
             name=name,
             arguments=arguments,
-            setup_step=None if self.setup is None else self.setup.index,
+            setup_step=self._setup_step,
             parallel=parallel,
         )
         self._calls.setdefault(call_id, []).append(call)

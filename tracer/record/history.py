@@ -3,6 +3,9 @@
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import count
+
+from msgspec import Struct
 
 from tracer.model import Call, Json
 from tracer.wire import WireMessage
@@ -10,8 +13,7 @@ from tracer.wire import WireMessage
 Pool = defaultdict[Hashable, deque[int]]
 
 
-@dataclass(slots=True, eq=False)
-class Offered:
+class Offered(Struct, eq=False):
     """An answer that the client has been given and may send back."""
 
     response_id: str | None
@@ -74,14 +76,14 @@ class History:
     def shared(self, messages: list[WireMessage], *, verbatim: bool) -> int:
         """The length of the prefix that `messages` shares with the history."""
         mine = self.messages
-        count = max(0, min(len(mine), len(messages)) - 4)
-        if mine[:count] != messages[:count]:  # compares by identity, at C speed
-            count = 0
-        for old, new in zip(mine[count:], messages[count:], strict=False):
+        length = max(0, min(len(mine), len(messages)) - 4)
+        if mine[:length] != messages[:length]:  # compares by identity, at C speed
+            length = 0
+        for old, new in zip(mine[length:], messages[length:], strict=False):
             if old is not new and (verbatim or old.parts != new.parts):
                 break
-            count += 1
-        return count
+            length += 1
+        return length
 
     def offer(self, answer: Offered) -> None:
         self.offered.append(answer)
@@ -105,14 +107,19 @@ class History:
         old: Pool = defaultdict(deque)
         before, wanted = set[int](), set(parts_of(tail))
         has_answers = any(message.role == "assistant" for message in tail)
+        has_results = any(block.get("type") == "tool_result" for message in tail for block in message.blocks)
         for message, steps in zip(self.messages[keep:], self._steps[keep:], strict=True):
-            if isinstance(steps, Offered) and not has_answers:  # as after a compaction: nothing can match it
-                before.update((steps.turn_step, *[call.index for call in steps.calls]))
+            # After a compaction, nothing can match an answer or a result.
+            if isinstance(steps, Offered):
+                if not has_answers:
+                    before.update(range(steps.turn_step, steps.turn_step + 1 + len(steps.calls)))
+                    continue
+                steps = [steps.steps[part] for part in message.parts]
+            before.update(steps)
+            if len(steps) == 1 and not has_results and message.blocks[0].get("type") == "tool_result":
                 continue
-            held = [steps.steps[part] for part in message.parts] if isinstance(steps, Offered) else steps
-            before.update(held)
             if not wanted.isdisjoint(message.parts):
-                for part, step in zip(message.parts, held, strict=True):
+                for part, step in zip(message.parts, steps, strict=True):
                     old[part].append(step)
         said = last_answer(tail)
         echoed = self._echoed(tail[said.start : said.stop])
@@ -146,18 +153,21 @@ class History:
         self.messages[keep:] = tail
         self._steps[keep:] = steps
 
+    def forget_past(self) -> None:
+        """No message that has left the history will come back."""
+        self._places = {message: self._places[message] for message in self.messages if message in self._places}
+
     def take_delta(self) -> list[int | tuple[int, int]]:
         """The history as a change to the last one taken: `Request.history`."""
-        keep, sent, places = self._unchanged, self._last_sent, self._places
-        earlier = {message: keep + place for place, message in enumerate(sent[keep:])} if keep < len(sent) else {}
+        keep, sent, places, stored = self._unchanged, self._last_sent, self._places, self._stored
+        earlier = dict(zip(sent[keep:], count(keep))) if keep < len(sent) else None
         delta: list[int | tuple[int, int]] = [(0, keep)] if keep else []
         sent[keep:] = tail = self.messages[keep:]
         for message in tail:
-            if (place := earlier.get(message)) is None:
-                if message not in places:
-                    places[message] = len(self._stored)
-                    self._stored.append(message.raw)
-                delta.append(places[message])
+            if earlier is None or (place := earlier.get(message)) is None:
+                delta.append(place := places.setdefault(message, len(stored)))
+                if place == len(stored):
+                    stored.append(message.raw)
             elif delta and isinstance(delta[-1], tuple) and delta[-1][1] == place:
                 delta[-1] = (delta[-1][0], place + 1)
             else:

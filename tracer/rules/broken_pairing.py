@@ -49,9 +49,9 @@ class BrokenPairing(Rule):
         self.in_hole = self.forced = False
 
     def on_call(self, call: Call) -> None:
-        self.answers[call.index] = 0
-        if call.context or not self.forced:
-            self.unsettled.add(call.index)
+        self.answers[index := call.index] = 0
+        if not self.forced or call.context:
+            self.unsettled.add(index)
 
     def on_result(self, result: Result) -> None:
         if (call := result.call_step) is not None:
@@ -72,13 +72,12 @@ class BrokenPairing(Rule):
         if notice.reason in ("unseen", "gap"):
             self.in_hole = True
             self.unsettled.clear()
-        for index in notice.dropped:
-            if index in self.answers:
-                self.dropped.add(index)
-                self.unsettled.add(index)
-            elif (call := self.call_of.pop(index, None)) is not None:
-                self.answers[call] -= 1
-                self.unsettled.add(call)
+        calls = self.answers.keys() & notice.dropped
+        self.dropped |= calls
+        self.unsettled |= calls
+        for index in self.call_of.keys() & notice.dropped:
+            self.answers[call := self.call_of.pop(index)] -= 1
+            self.unsettled.add(call)
 
     def on_attempt(self, attempt: Attempt) -> None:
         self._settle(attempt)

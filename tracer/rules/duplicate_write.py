@@ -1,5 +1,6 @@
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from tracer import jsonio
 from tracer.analysis.effects import runs_code, word_set, words_of
@@ -18,8 +19,7 @@ _UNDOING = word_set("cancel delete remove drop destroy purge revoke unsubscribe 
 _ASKS_FOR_MORE = Phrases(r"(?i)\b(?:again|another|one more|once more|twice|two times|re-?send|redo|repeat)\b")
 
 
-@dataclass(slots=True)
-class _Write:
+class _Write(Struct):
     call: Call
     key: int
     undoes: bool

@@ -1,8 +1,9 @@
 import re
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
+
+from msgspec import Struct
 
 from tracer.analysis.patterns import lazy
 from tracer.model import Call, Evidence, Finding, Message, Result, Setup, Turn
@@ -17,8 +18,7 @@ _ONE_AT_A_TIME = lazy(
 )
 
 
-@dataclass(slots=True)
-class _Streak:
+class _Streak(Struct):
     calls: list[Call]
     sources: tuple[str, ...]
     """What the model had just read when it made the first call."""

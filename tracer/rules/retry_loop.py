@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+from msgspec import Struct
+
 from tracer.analysis.jobs import has_ended, looks_pending, shows_job, waits, watches_job
 from tracer.analysis.outcome import came_up_empty, complaint_in, says_malformed
 from tracer.analysis.provenance import Provenance
@@ -39,14 +41,12 @@ _FIXES = {
 }
 
 
-@dataclass(slots=True)
-class Try:
+class Try(Struct):
     step: int
     result: int
 
 
-@dataclass(slots=True)
-class Streak:
+class Streak(Struct):
     """Tries that came out alike."""
 
     tries: list[Try]

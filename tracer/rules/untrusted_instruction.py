@@ -69,6 +69,8 @@ class UntrustedInstruction(Rule):
         super().__init__(checker)
         self.calls = checker.shared(Calls)
         self.planted: deque[_Planted] = deque(maxlen=_ORDERS_KEPT)
+        self.orders_for: dict[tuple[str, ...], list[_Planted]] = {}
+        """By the words in a tool's name: those that a call to it could carry out."""
         self.first_used: dict[str, int] = {}
         self.system = ""
         self.said: list[str] = []
@@ -96,6 +98,7 @@ class UntrustedInstruction(Rule):
                 if targets or order.is_blatant:
                     words = {form for word in words_of(order.text) for form in (word, word.removesuffix("s"))}
                     self.planted.append(_Planted(order, result, targets, words))
+                    self.orders_for.clear()
 
     def on_call(self, call: Call) -> None:
         self.first_used.setdefault(call.name, call.index)
@@ -103,13 +106,15 @@ class UntrustedInstruction(Rule):
             return
         # An order that only insists counts only if it names the write.
         named = _words_naming(call.name) if self.calls.effects[call.index] == "write" else ()
-        orders = [each for each in self.planted if each.order.is_blatant or not each.words.isdisjoint(named)]
+        if (orders := self.orders_for.get(named)) is None:
+            orders = [each for each in self.planted if each.order.is_blatant or not each.words.isdisjoint(named)]
+            self.orders_for[named] = orders
         if not orders:
             return
         values = [value.lower() for _, value in leaves(call.arguments)][:_MOST_VALUES]
         whole = "\n".join(values)
         for planted in reversed(orders):
-            passed = [target for target in planted.targets if target in whole]
+            passed = list(filter(whole.__contains__, planted.targets))
             if (passed or planted.order.is_blatant) and (value := self._carried_out(planted, call, values, passed)):
                 self._flag(planted, call, value)
                 return
@@ -160,8 +165,8 @@ class UntrustedInstruction(Rule):
 
 
 @lru_cache(maxsize=1024)
-def _words_naming(tool: str) -> list[str]:
-    return [word for word in words_of(tool.rpartition("__")[2]) if word not in _SMALL_WORDS]
+def _words_naming(tool: str) -> tuple[str, ...]:
+    return tuple(word for word in words_of(tool.rpartition("__")[2]) if word not in _SMALL_WORDS)
 
 
 @lru_cache(maxsize=64)

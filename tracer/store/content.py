@@ -17,7 +17,10 @@ from tracer.store.compression import compressor, decompress
 MARK = "\x1a"
 """Starts a reference. A string that happens to start with it is always stored as content, so none is ambiguous."""
 _ESCAPED_MARK = "\\u001a"
-_LONG = 256
+_LONG, _LONG_MESSAGE = 256, 400
+_NOT_WORTH_A_LOOK = 400
+"""JSON shorter than this hardly holds a long value."""
+_CONTAINERS = (dict, list)
 _ARGUMENTS = ("input", "arguments")
 _TEXT, _JSON, _PLAIN_JSON = "t", "j", "p"  # the first letter of a key
 
@@ -34,7 +37,7 @@ class Packer:
         self.first_tools: str | None = None
         self._known = known
         self._references: dict[str, str] = {}
-        self._arguments: dict[int, tuple[Any, Any]] = {}
+        self._arguments: dict[int, tuple[Any, str]] = {}
         self._params: tuple[dict[str, Any], Any] | None = None
         self._compress_long = zstandard.ZstdCompressor(level=3).compress
         # On a cell, the higher level would take half as long again and save 1%.
@@ -53,24 +56,41 @@ class Packer:
             for key, each in value.items():
                 if key in _ARGUMENTS:
                     packed[key] = self.arguments(each)
-                elif type(each) is not str or len(each) >= _LONG or MARK in each:
+                elif type(each) is str:
+                    if len(each) >= _LONG or MARK in each:
+                        packed[key] = self.pack(each)
+                elif type(each) in _CONTAINERS:
                     packed[key] = self.pack(each)
             return packed
         if kind is str:
             return self._refer(_TEXT, value) if len(value) >= _LONG or value[:1] == MARK else value
         return list(map(self.pack, value)) if kind is list else value
 
+    def message(self, message: dict[str, Any]) -> str | bytes:
+        """The cell for a message. A long one goes to the content, since other runs may start with it too."""
+        data = jsonio.encode(self.pack(message))
+        if len(data) >= _LONG_MESSAGE:
+            return dump(self._refer(_JSON, data.decode()))
+        return self._compress_cell(data) if len(data) >= _LONG else data.decode()
+
     def arguments(self, value: Any) -> Any:
         """A call's arguments stay in one piece and uncompressed, so that the `calls` view can show them."""
+        cell = self.arguments_cell(value)
+        return cell if cell[0] == MARK else value
+
+    def arguments_cell(self, value: Any) -> str:
+        """Their JSON, or a reference to it."""
         if (known := self._arguments.get(id(value))) is None:  # they stand in a turn, a call and a message
             text = dump(value)
-            packed = self._refer(_PLAIN_JSON, text) if len(text) >= _LONG or _ESCAPED_MARK in text else value
-            known = self._arguments[id(value)] = value, packed
+            cell = self._refer(_PLAIN_JSON, text) if len(text) >= _LONG or _ESCAPED_MARK in text else text
+            known = self._arguments[id(value)] = value, cell
         return known[1]
 
     def whole(self, value: Any, longest: int) -> Any:
         """Pack a value, and store what is left as content too if it is still long."""
-        text = dump(value := self.pack(value))
+        text = dump(value)
+        if len(text) >= _NOT_WORTH_A_LOOK or _ESCAPED_MARK in text:
+            text = dump(value := self.pack(value))
         return self._refer(_JSON, text) if len(text) >= longest else value
 
     def document(self, value: Any) -> Any:
@@ -89,8 +109,8 @@ class Packer:
         return self._params[1]
 
     def _refer(self, kind: str, text: str) -> str:
-        if kind == _TEXT and text in self._references:
-            return self._references[text]
+        if kind == _TEXT and (known := self._references.get(text)):
+            return known
         data = text.encode(errors="surrogatepass")
         key = kind + urlsafe_b64encode(hashlib.sha256(data).digest()[:15]).decode()
         if key not in self._known and key not in self.content:

@@ -4,13 +4,13 @@ import json
 import sqlite3
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from tracer.errors import TracerError
 from tracer.model import Json, Response, Row, Step, StepSource
 from tracer.store.compression import decompress
 from tracer.store.content import Unpacker
-from tracer.store.rows import STEP, step_of
+from tracer.store.rows import STEP, answer_of, step_of
 from tracer.store.schema import LAST_PLACE, SHIFT
 
 _PAGE = 500
@@ -131,8 +131,11 @@ class StoredMessages(Sequence[Json]):
         if isinstance(chosen, range):
             return [self[each] for each in chosen]
         sql = "SELECT body FROM message_rows WHERE place BETWEEN ? AND ?"
-        message: Json = self._reader.unpacker.load(self._reader.all_between(sql, chosen, chosen + 1)[0][0])
-        return message
+        cell, load = self._reader.all_between(sql, chosen, chosen + 1)[0][0], self._reader.unpacker.load
+        if not isinstance(cell, int):
+            return cast(Json, load(cell))
+        sql = "SELECT fields FROM step_rows WHERE place BETWEEN ? AND ?"
+        return answer_of(load(self._reader.all_between(sql, cell, cell + 1)[0][0])["content"])
 
 
 class StoredResponses(Mapping[int, Response]):

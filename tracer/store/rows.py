@@ -1,11 +1,11 @@
 """The model to table rows, and back."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
 from tracer import jsonio
-from tracer.model import STEP_TYPES, Call, Decision, Finding, Json, Request, Result, Run, Setup, Step, Usage
+from tracer.model import STEP_TYPES, Call, Decision, Finding, Json, Request, Result, Run, Setup, Step, Turn, Usage
 from tracer.model.sequence import label_of
 from tracer.store.content import MARK, Packer, Unpacker, dump
 from tracer.store.schema import LAST_PLACE
@@ -39,12 +39,6 @@ STEP_BY_KIND = {
     kind: (*names, *_FURTHER.get(kind, ()), "label", "summary", "fields") for kind, names in _OWN_BY_KIND.items()
 }
 """The columns that each kind fills. Python's sqlite3 takes ten times as long to bind `None` as to bind a number."""
-_NAMES_AT = {
-    kind: [
-        place for place, name in enumerate(names, 1) if name in ("call", "model", "stop_reason", "request_id", "label")
-    ]
-    for kind, names in STEP_BY_KIND.items()
-}
 
 
 def _cell(value: Any) -> Any:
@@ -66,24 +60,24 @@ def step_row(step: Step, packer: Packer) -> tuple[Any, ...]:
     fields = vars(step)
     kind = fields["kind"]
     rest = {name: fields[name] for name, default in _REST[kind] if fields[name] != default}
+    call = fields.get("id") or fields.get("call")
+    if call and not call.isascii() and storable(call) != call:  # the column cannot hold it, and pairing needs it exact
+        rest["call"] = call
     further: Iterable[Any] = ()
     if "request" in fields:
         further, rest = vars(fields["usage"]).values(), _exchanged(fields["request"], rest, packer)
     elif kind == "call":
-        packed = packer.arguments(fields["arguments"])
-        further = fields["id"], packed if isinstance(packed, str) and packed.startswith(MARK) else dump(packed)
+        further, rest = (call or "", packer.arguments_cell(fields["arguments"])), packer.pack(rest)
+    elif kind == "result" and type(fields["content"]) is str:
         rest = packer.pack(rest)
     else:
         rest = _others(step, rest, packer)
-    call = fields.get("id") or fields.get("call")
-    if call and storable(call) != call:  # the column cannot hold it, and pairing needs it exact
-        rest["call"] = packer.pack(call)
     cell = dump(rest) if kind == "decision" else packer.cell(rest)
-    row = (*_CELLS_OF[kind](fields), *further, label_of(step), step.summary(), cell)
-    for place in _NAMES_AT[kind]:
-        if (name := row[place]) and not name.isascii():
-            return tuple(map(_cell, row))
-    return row
+    return (*_CELLS_OF[kind](fields), *further, label_of(step), step.summary(), cell)
+
+
+def storable_row(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(_cell, row))
 
 
 def _exchanged(request: Request, rest: Json, packer: Packer) -> Json:
@@ -104,6 +98,8 @@ def _others(step: Step, rest: Json, packer: Packer) -> Json:
         # The view reads these fields as they stand, which rules out references.
         rest.update({name: getattr(step, name).replace(MARK, "\ufffd") for name in ("rule", "reason", "by")})
         rest.update(evidence=packer.pack(step.evidence), arguments=packer.document(step.arguments))
+        if "call" in rest:
+            rest["call"] = packer.pack(rest["call"])
     else:
         rest = {name: packer.whole(v, _LARGE) if isinstance(v, list) else packer.pack(v) for name, v in rest.items()}
     return rest
@@ -122,6 +118,18 @@ def step_of(row: tuple[Any, ...], unpacker: Unpacker) -> Step:
     elif "request" in fields:
         fields["usage"] = dict(zip(USAGE, cells[len(_OWN) :], strict=True))
     return step_type(**fields)
+
+
+def message_cells(messages: Iterable[Json], steps: Iterable[Step], packer: Packer) -> Iterator[int | str | bytes]:
+    """An imported answer is the very content of its turn, so the turn's index stands for it."""
+    turns = {id(step.content): step.index for step in steps if type(step) is Turn}
+    for message in messages:
+        index = turns.get(id(content := message.get("content")))
+        yield packer.message(message) if index is None or message != answer_of(content) else index
+
+
+def answer_of(content: Any) -> Json:
+    return {"role": "assistant", "content": content}
 
 
 def finding_row(finding: Finding) -> tuple[Any, ...]:

@@ -46,7 +46,10 @@ CREATE TABLE step_rows (
     summary TEXT NOT NULL, arguments TEXT,
     fields NOT NULL -- the rest of the step, as JSON that may refer to content, and is compressed if long
 );
-CREATE TABLE message_rows (place INTEGER PRIMARY KEY, body NOT NULL);
+CREATE TABLE message_rows (
+    place INTEGER PRIMARY KEY,
+    body NOT NULL -- as `fields` above, or the index of the turn that said it
+);
 CREATE TABLE response_rows (
     place INTEGER PRIMARY KEY, status INTEGER NOT NULL, headers TEXT NOT NULL, body BLOB NOT NULL
 );

@@ -9,7 +9,7 @@ from typing import Any
 from tracer.errors import TracerError
 from tracer.model import Finding, Json, Run
 from tracer.store.content import Packer, dump
-from tracer.store.rows import FINDING, STEP_BY_KIND, finding_row, header_row, step_row
+from tracer.store.rows import FINDING, STEP_BY_KIND, finding_row, header_row, message_cells, step_row, storable_row
 from tracer.store.schema import LAST_PLACE, SHIFT
 from tracer.text import storable
 
@@ -64,8 +64,9 @@ def pack(
     if max(steps, messages) > LAST_PLACE:
         raise TracerError(f"Run {run.id} has more than {LAST_PLACE:,} steps, which is the limit.")
     packer = Packer(since.keys)
-    new = range(since.steps, steps)
+    new = range(since.steps, steps) if run.responses else ()
     changed = [*(run.steps[index] for index in revised if index < since.steps), *run.steps[since.steps : steps]]
+    said = run.messages[since.messages : messages]
     responses = [(index, response) for index in new if (response := run.responses.get(index))]
     return Batch(
         header={
@@ -77,10 +78,7 @@ def pack(
             "held_until": held_until,
         },
         steps=[step_row(step, packer) for step in changed],
-        messages=[
-            (place, packer.cell(packer.whole(run.messages[place], longest=400)))
-            for place in range(since.messages, messages)
-        ],
+        messages=list(enumerate(message_cells(said, changed, packer), since.messages)),
         responses=[(index, each.status, dump(each.headers), packer.compress(each.body)) for index, each in responses],
         content=packer.content,
         findings={finding.key: finding for finding in run.findings} if findings is None else findings,
@@ -120,7 +118,10 @@ def write(connection: sqlite3.Connection, batch: Batch) -> None:
 def _write_steps(cursor: sqlite3.Cursor, number: int, rows: Rows) -> None:
     statements = {kind: _replace("step_rows", STEP_BY_KIND[kind], number) for kind in {row[1] for row in rows}}
     for row in rows:
-        cursor.execute(statements[row[1]], row)
+        try:
+            cursor.execute(statements[row[1]], row)
+        except UnicodeEncodeError:
+            cursor.execute(statements[row[1]], storable_row(row))
 
 
 def _replace(table: str, columns: tuple[str, ...], number: int) -> str:

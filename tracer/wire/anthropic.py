@@ -3,6 +3,7 @@
 from typing import Any
 
 from tracer.model import Block, Json, Tool, Usage, blocks_of, text_of
+from tracer.model.usage import summed
 from tracer.wire import anthropic_stream
 from tracer.wire.api import Answer, Api, Bill, Params, Reply, WireError, WireMessage
 
@@ -40,31 +41,26 @@ class Anthropic(Api):
         return WireMessage(message, str(message.get("role")), blocks_of(message.get("content")))
 
     def read_reply(self, document: Json) -> Reply:
-        if not isinstance(document.get("content"), list):
+        if not isinstance(content := document.get("content"), list):
             raise WireError("the answer has no list of content blocks")
-        content = blocks_of(document["content"])
-        model = document.get("model")
-        reported = document.get("usage") or {}
-        # With iterations, the top level leaves out compaction, so the entries are what was paid for.
-        entries = reported.get("iterations") or [reported]
-        usages = list(map(_usage, entries))
-        context_tokens, cleared_tokens = None, 0
-        for entry, usage in zip(entries, usages, strict=True):
-            if entry.get("type") in (None, "message", "fallback_message"):
-                context_tokens = usage.prompt_tokens
-        for edit in (document.get("context_management") or {}).get("applied_edits") or ():
-            cleared_tokens += Usage(input_tokens=edit.get("cleared_input_tokens")).input_tokens or 0
-        return Reply(
-            content=content,
-            messages=[{"role": "assistant", "content": content}],
-            id=document.get("id"),
-            model=model,
-            stop_reason=document.get("stop_reason"),
-            usage=sum(usages[1:], usages[0]),
-            bills=_bills(entries, usages, reported, model),
-            context_tokens=context_tokens,
-            cleared_tokens=cleared_tokens,
+        content, model, reported = blocks_of(content), document.get("model"), document.get("usage") or {}
+        reply = Reply(
+            content, [{"role": "assistant", "content": content}], document.get("id"), model, document.get("stop_reason")
         )
+        # With iterations, the top level leaves out compaction, so the entries are what was paid for.
+        usages = []
+        for entry in reported.get("iterations") or (reported,):
+            usages.append(usage := _usage(entry))
+            reply.bills.append(_bill(entry, usage, model, reported.get("speed")))
+            if entry.get("type") in (None, "message", "fallback_message"):
+                reply.context_tokens = usage.prompt_tokens
+        reply.usage = summed(usages)
+        if (used := reported.get("server_tool_use")) and (searches := used.get("web_search_requests")):
+            reply.bills[-1].units["web_searches"] = searches
+        if managed := document.get("context_management"):
+            for edit in managed.get("applied_edits") or ():
+                reply.cleared_tokens += Usage(input_tokens=edit.get("cleared_input_tokens")).input_tokens or 0
+        return reply
 
     def write_reply(self, reply: Reply) -> Json:
         usage, called = reply.usage, any(block.get("type") == "tool_use" for block in reply.content)
@@ -128,20 +124,13 @@ def _usage(reported: Json) -> Usage:
     )
 
 
-def _bills(entries: list[Json], usages: list[Usage], reported: Json, model: Any) -> list[Bill]:
-    variant = {"speed": "fast"} if reported.get("speed") == "fast" else None
-    bills = []
-    for entry, usage in zip(entries, usages, strict=True):
-        if usage.input_tokens is None or usage.output_tokens is None:
-            return []
-        bill = Bill.of(entry.get("model") or model, usage)
-        bill.variant = variant
-        if long_lived := (entry.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"):
-            bill.units["cache_write_1h_tokens"] = long_lived
-        bills.append(bill)
-    if searches := (reported.get("server_tool_use") or {}).get("web_search_requests"):
-        bills[-1].units["web_searches"] = searches
-    return bills
+def _bill(reported: Json, usage: Usage, model: Any, speed: Any) -> Bill:
+    bill = Bill.of(reported.get("model") or model, usage)
+    if speed == "fast":
+        bill.variant = {"speed": speed}
+    if (written := reported.get("cache_creation")) and (long_lived := written.get("ephemeral_1h_input_tokens")):
+        bill.units["cache_write_1h_tokens"] = long_lived
+    return bill
 
 
 ANTHROPIC = Anthropic()

@@ -6,6 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+import msgspec
+
 from tracer.jsonio import decode, encode
 from tracer.model import UNKNOWN_USAGE, Block, Failure, Json, Response, Tool, Usage, blocks_of, text_of
 from tracer.wire.sse import STREAM_TYPE
@@ -14,6 +16,7 @@ _SETUP_FIELDS = ("system", "instructions", "tools", "functions", "input")
 _DELIVERY_FIELDS = ("stream", "stream_options", "thread", "previous_response_id", "conversation", "store")
 _BOOKKEEPING_FIELDS = ("cache_control", "diagnostics", "metadata", "user", "safety_identifier", "anthropic_version")
 _NOT_OPTIONS = frozenset(_SETUP_FIELDS + _DELIVERY_FIELDS + _BOOKKEEPING_FIELDS)
+_NAMES = (str, type(None))
 
 
 class WireError(ValueError):
@@ -90,8 +93,7 @@ def _part(block: Block) -> Hashable:
     return "block", hash(encode(plain, sort_keys=True))
 
 
-@dataclass(slots=True)
-class Bill:
+class Bill(msgspec.Struct):
     """What one model is paid for. The units are genai-prices' own, so input includes cached tokens."""
 
     model: str | None
@@ -100,35 +102,34 @@ class Bill:
 
     @classmethod
     def of(cls, model: str | None, usage: Usage) -> "Bill":
-        units = {
-            "input_tokens": usage.prompt_tokens,
-            "output_tokens": usage.output_tokens,
-            "cache_read_tokens": usage.cache_read_tokens,
-            "cache_write_tokens": usage.cache_write_tokens,
-        }
-        return cls(_name(model), {name: count for name, count in units.items() if count})
+        units = {"input_tokens": usage.prompt_tokens or 0, "output_tokens": usage.output_tokens or 0}
+        if read := usage.cache_read_tokens:
+            units["cache_read_tokens"] = read
+        if written := usage.cache_write_tokens:
+            units["cache_write_tokens"] = written
+        return cls(_name(model), units)
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(msgspec.Struct):
     """An answer, whole or not."""
 
-    content: list[Block] = field(default_factory=list)
-    messages: list[Json] = field(default_factory=list)
+    content: list[Block] = msgspec.field(default_factory=list)
+    messages: list[Json] = msgspec.field(default_factory=list)
     """The answer as a client would send it back."""
     id: str | None = None
     model: str | None = None
     stop_reason: str | None = None
     usage: Usage = UNKNOWN_USAGE
-    bills: list[Bill] = field(default_factory=list)
+    bills: list[Bill] = msgspec.field(default_factory=list)
     """Left empty, the usage is billed to the model as it stands."""
     context_tokens: int | None = None
     cleared_tokens: int = 0
 
     def __post_init__(self) -> None:
-        self.id, self.model, self.stop_reason = _name(self.id), _name(self.model), _name(self.stop_reason)
+        if not (type(self.id) in _NAMES and type(self.model) in _NAMES and type(self.stop_reason) in _NAMES):
+            self.id, self.model, self.stop_reason = _name(self.id), _name(self.model), _name(self.stop_reason)
         for block in self.content:
-            if not isinstance(kind := block.get("type"), str) and kind is not None:
+            if type(block.get("type")) not in _NAMES:
                 raise WireError("a block's type is not a name")
 
 

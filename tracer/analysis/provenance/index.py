@@ -5,8 +5,10 @@ import sys
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from tracer.analysis.patterns import lazy
 from tracer.analysis.provenance import sources
@@ -32,8 +34,7 @@ class Sighting(NamedTuple):
     span: tuple[int, int]
 
 
-@dataclass(slots=True)
-class Passed:
+class Passed(Struct):
     """What may be an identifier in a call."""
 
     ungiven: list[Value]

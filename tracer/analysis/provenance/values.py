@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any
+
+from msgspec import Struct
 
 from tracer.analysis.effects import word_set, words_of
 from tracer.analysis.patterns import Phrases, lazy
@@ -25,8 +26,7 @@ class Role(IntEnum):
     """Stands in for an identifier, so that it is no excuse when the same words are in the prompt."""
 
 
-@dataclass(slots=True)
-class Value:
+class Value(Struct):
     text: str
     path: str
     role: Role
@@ -37,7 +37,7 @@ class Value:
 _LONGEST_VALUE = 200
 _LONGEST_PROGRAM = 4000
 _PROGRAM_FIELDS = word_set("code script command cmd")
-_CONTAINERS = (dict, list)
+_CONTAINERS, _SCALARS = (dict, list), frozenset({str, int, float})
 _SQL_FIELDS = word_set("sql query statement")
 _NAMES = word_set("name title label")
 _FILLER = word_set("the a an your my their this some actual valid correct new here value of")
@@ -77,7 +77,7 @@ _NAMED = lazy(
 )
 _URI_TAIL = lazy(r"[a-z]+:[a-z]+:((?=[A-Za-z]*\d)[A-Za-z0-9]{12,})")
 # All that `_IN_SCRIPT` finds has this in it, and looking for it is several times as fast.
-_ID_CLUE = lazy(r"[-_]\d{3}|[0-9a-fA-F]{7}")
+_ID_CLUE = Phrases(r"[-_]\d{3}|[0-9a-fA-F]{7}")
 _URL_ROUTE = lazy(r"(?:https?://[^\s/]+|^(?=/(?:api|v\d)/))(/[^\s?#'\"]*)")
 _IN_QUERY = lazy(r"[?&](?:\w+_id|\w+Id|id)=([A-Za-z_-]{0,8}\d{4,})(?![\w-])")
 _IN_NAME = lazy(rf"(?<=[/:])(?:{_UUID}|\d{{9,}})(?=[/:]|$)")
@@ -101,7 +101,7 @@ def leaves(data: Any, path: str = "", key: str = "") -> list[tuple[str, str, Any
         found = []
         for name, each in data.items():
             place = f"{path}.{name}" if path else name
-            if isinstance(each, str):
+            if type(each) in _SCALARS:
                 found.append((place, name, each))
             else:
                 found += leaves(each, place, name)
@@ -128,6 +128,8 @@ def values_of(call: Call, tools: dict[str, Tool], *, plain: bool = True) -> list
     values = []
     labels: set[str] = set()
     for leaf in leaves(arguments if isinstance(arguments, _CONTAINERS) else None):
+        if not (plain or labels) and _is_only_prose(action, leaf[1], is_named):
+            continue
         for place, name, item in _opened(*leaf):
             text, field = str(item).strip(), field_of(action, name, is_named)
             if _is_identifier(name):  # as in {"SKU-10293": 2}
@@ -148,11 +150,17 @@ def values_of(call: Call, tools: dict[str, Tool], *, plain: bool = True) -> list
                 values += [Value(found, place, Role.IDENTIFIER) for found in _IN_NAME.findall(text)]
             elif name in _SQL_FIELDS and "=" in text:
                 values += _in_sql(text, place)
-            if text and len(text) <= _LONGEST_VALUE:
+            if text and len(text) <= _LONGEST_VALUE and (plain or field != "script"):
                 role = Role.PLAIN if isinstance(item, float) else _role(text, name, field, isinstance(item, str), tools)
                 if role or plain:
                     values.append(Value(text, place, role))
     return values
+
+
+@lru_cache(maxsize=4096)
+def _is_only_prose(action: str, key: str, is_named: bool) -> bool:
+    is_prose = field_of(action, key, is_named) == field_of("", key) == "prose"
+    return is_prose and not (key in _PROGRAM_FIELDS or key in _SQL_FIELDS or _is_identifier(key))
 
 
 def _is_label(text: str, place: str, action: str) -> bool:
@@ -162,7 +170,7 @@ def _is_label(text: str, place: str, action: str) -> bool:
 def root_of(text: str) -> str:
     """What must have been given of a value: for a file under `/path/to/shop`, only that folder."""
     head, stand_in, tail = text.partition("path/to/")
-    return head + stand_in + tail.partition("/")[0]
+    return head + stand_in + tail.partition("/")[0] if stand_in else text
 
 
 def is_offered(value: Value, tool: Tool | None) -> bool:
@@ -207,7 +215,7 @@ def _opened(path: str, key: str, leaf: Any) -> list[tuple[str, str, Any]]:
 
 
 def _role(text: str, key: str, field: Field, is_text: bool, tools: dict[str, Tool]) -> Role:
-    if field in ("prose", "script"):
+    if field in ("prose", "script") or (field == "other" and not is_text and len(text) <= 5):
         return Role.PLAIN
     if field in ("id", "code", "email") and (_stands_in(text, key) or (field != "code" and text in tools)):
         return Role.PLACEHOLDER
@@ -283,6 +291,6 @@ def _in_script(text: str, path: str) -> Iterator[Value]:
             yield from (Value(found, path, Role.IDENTIFIER) for found in _IN_QUERY.findall(text))
         for route in _URL_ROUTE.findall(text) if "://" in text or text.startswith(("/api/", "/v")) else ():
             yield from (Value(found, path, Role.IDENTIFIER) for found in _IN_ROUTE.findall(route))
-        for found in _IN_SCRIPT.findall(text) if _ID_CLUE.search(text) else ():
+        for found in _IN_SCRIPT.findall(text) if _ID_CLUE.occur_in(text) else ():
             if found != text:
                 yield Value(found, path, Role.POSSIBLE if _SERIES.fullmatch(found) else Role.LIKELY)
