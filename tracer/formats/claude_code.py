@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from tracer.formats.claude_code_entries import MAIN, Chain, Entry, Portion
+from tracer.formats.claude_code_entries import MAIN, Chain, Entry, Portion, caller_of
 from tracer.formats.claude_code_rows import Transcript, is_row
 from tracer.formats.dialogue import Dialogue, Family, elapsed_ms, run_id
 from tracer.formats.source import Source
@@ -35,33 +35,29 @@ def read(source: Source, _documents: Iterable[Any]) -> Iterator[Family]:
 
 
 def _build(source: Source) -> list[Run]:
-    runs, main = [], None
+    runs, begun = [], dict[str, _Replaying]()
     for portion in source.ahead(Transcript(source).portions()):
-        for key, chain in portion.chains.items():
-            if key == MAIN and main is not None:
-                replaying = main
-                main.run.name = portion.title or main.run.name
-            elif chain.has_answer:
-                replaying = _Replaying(_header(portion, key, source), chain, source)
-            else:
-                continue
-            replaying.play(chain.entries)
-            if portion.is_last:
-                runs.append(replaying.finish())
-            else:
-                main = replaying
+        if not portion.chain.has_answer:
+            continue
+        replaying = begun.pop(portion.key, None) or _Replaying(_header(portion, source), portion.chain, source)
+        replaying.play(portion.chain.entries)
+        if portion.key == MAIN:
+            replaying.run.name = portion.title or replaying.run.name
+        if portion.is_last:
+            runs.append(replaying.finish())
+        else:
+            begun[portion.key] = replaying
     return runs
 
 
-def _header(portion: Portion, key: str, source: Source) -> Run:
-    chain, session = portion.chains[key], portion.session or source.stem
+def _header(portion: Portion, source: Source) -> Run:
+    key, chain, session = portion.key, portion.chain, portion.session or source.stem
     main_id = run_id("claude-code", session)
     tags = {"session": session, **({"project": chain.facts["cwd"]} if "cwd" in chain.facts else {})}
     if key == MAIN:
         name = portion.title or _opening_words(chain) or source.stem
         return Run(id=main_id, name=name, source="claude-code", tags=tags)
-    callers = portion.callers if MAIN in portion.chains else _callers_beside(source.path, session)
-    caller = callers.get(key) or callers.get(chain.prompt)
+    caller = portion.caller if portion.has_main else caller_of(key, chain, _callers_beside(source.path, session))
     return Run(
         id=run_id("claude-code", session, key),
         name=(caller and caller.description) or _opening_words(chain) or "sub-agent",
@@ -84,7 +80,9 @@ def _callers_beside(path: Path, session: str) -> dict[str, Any]:
 @lru_cache(maxsize=4)
 def _callers(path: Path, _changed: int) -> dict[str, Any]:
     try:
-        return deque(Transcript(Source(path)).portions(), maxlen=1)[0].callers
+        transcript = Transcript(Source(path))
+        deque(transcript.portions(), maxlen=0)
+        return transcript.callers
     except (OSError, ValueError, TypeError, AttributeError, LookupError):
         return {}  # importing that file says what is wrong with it
 

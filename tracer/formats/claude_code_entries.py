@@ -52,12 +52,19 @@ class Caller(NamedTuple):
     description: str
 
 
-class Portion(NamedTuple):
-    """Each but the last holds only more of the main chain."""
+def caller_of(key: str, chain: Chain, callers: dict[str, Caller]) -> Caller | None:
+    return callers.get(key) or callers.get(chain.prompt)
 
+
+class Portion(NamedTuple):
+    """A chain, or more of one."""
+
+    key: str
+    chain: Chain
     session: str | None
     title: str | None
-    chains: dict[str, Chain]
-    callers: dict[str, Caller]
-    """The calls that start sub-agents, by their id, their prompt and the agent's id."""
+    caller: Caller | None = None
+    has_main: bool = True
+    """Whether the file holds the main chain too."""
     is_last: bool = False
+    """Of its chain."""

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypedDict
 import msgspec
 
 from tracer import jsonio
-from tracer.formats.claude_code_entries import MAIN, Caller, Chain, Entry, Portion
+from tracer.formats.claude_code_entries import MAIN, Caller, Chain, Entry, Portion, caller_of
 from tracer.formats.dialogue import elapsed_ms, moment
 from tracer.formats.source import Source
 from tracer.model import Block, Json, blocks_of, text_of
@@ -93,7 +93,8 @@ class Transcript:
         self._session: Any = None
         """The last one that the rows name: a resumed session's file can open with rows of the one it came from."""
         self._chains: dict[str, _Growing] = {}
-        self._callers: dict[str, Caller] = {}
+        self.callers: dict[str, Caller] = {}
+        """The calls that start sub-agents, by their id, their prompt and the agent's id."""
         self._titles: dict[str, str] = {}
         self._summaries: dict[str, str] = {}
         self._places: dict[str, tuple[str, int]] = {}
@@ -104,7 +105,7 @@ class Transcript:
         self._rows = 0
 
     def portions(self) -> Iterator[Portion]:
-        """A long main chain comes in several, so that it can be built, checked and written while it is read."""
+        """One for each chain. A long main chain comes in several, so that work on it can start while it is read."""
         source, session = self._source, None
         for document in source.documents(_decode):
             for row in document if isinstance(document, list) else (document,):
@@ -114,19 +115,22 @@ class Transcript:
                 except (TypeError, AttributeError, LookupError):
                     source.damaged[source.line] = "a row of a transcript"
                 if not self._rows % _ROWS_AT_ONCE and self._is_long() and (session := self._final_session):
-                    yield self._portion(session, {MAIN: self._chains[MAIN].take_settled()}, {})
-        chains = {key: each.chain for key, each in self._chains.items()}
-        yield self._portion(session or self._session, chains, self._callers)._replace(is_last=True)
+                    yield Portion(MAIN, self._chains[MAIN].take_settled(), *self._names(session))
+        names, has_main = self._names(session or self._session), MAIN in self._chains
+        for key in list(self._chains):
+            chain = self._chains.pop(key).chain
+            yield Portion(key, chain, *names, caller_of(key, chain, self.callers), has_main, is_last=True)
 
     def _is_long(self) -> bool:
         main = self._chains.get(MAIN)
         return main is not None and main.chain.has_answer and len(main.chain.entries) > 2 * _OPEN_ENTRIES
 
-    def _portion(self, session: Any, chains: dict[str, Chain], callers: dict[str, Caller]) -> Portion:
+    def _names(self, session: Any) -> tuple[str | None, str | None]:
+        """The session and the title."""
         own = [text for leaf, text in self._summaries.items() if leaf in self._places]  # others are of other sessions
         titles = [None, *own, *(self._titles[kind] for kind in _TITLES if kind in self._titles)]
         session, title = self._masker.json([str(session) if session else None, titles[-1]])
-        return Portion(session, title, chains, callers)
+        return session, title
 
     @cached_property
     def _final_session(self) -> Any:
@@ -215,7 +219,7 @@ class Transcript:
         arguments = call.get("input")
         if isinstance(arguments, dict) and isinstance(prompt := arguments.get("prompt"), str):
             caller = Caller(key, str(call["id"]), str(arguments.get("description") or ""))
-            self._callers[caller.call] = self._callers[prompt] = caller
+            self.callers[caller.call] = self.callers[prompt] = caller
 
     def _other(self, row: Json) -> Entry | None:
         kind = row.get("type")
@@ -238,10 +242,10 @@ class Transcript:
         results = [block for block in content if block.get("type") == "tool_result"]
         if not results:
             growing.chain.prompt = growing.chain.prompt or text_of(content)
-        elif caller := self._callers.get(results[0].get("tool_use_id", "")):
+        elif caller := self.callers.get(results[0].get("tool_use_id", "")):
             outcome = row.get("toolUseResult")
             if isinstance(outcome, dict) and outcome.get("agentId"):
-                self._callers.setdefault(outcome["agentId"], caller)
+                self.callers.setdefault(outcome["agentId"], caller)
         kind: Literal["summary", "user"] = "summary" if row.get("isCompactSummary") else "user"
         timed = [(each, elapsed_ms(growing.called_at.get(str(each.get("tool_use_id"))), at)) for each in results]
         entry = Entry(kind, content, results=tuple(timed), injected=bool(row.get("isMeta")))

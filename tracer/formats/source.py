@@ -30,6 +30,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 _BLANK_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
 _SPACE = re.compile(r"[\s\ufeff]*")
 _CHUNK = 2**20
+_NEARLY_ALL = 0.99
 _WORTH_A_PROCESS = 4 * 2**20
 
 Item = TypeVar("Item")
@@ -77,7 +78,7 @@ class Source:
     path: Path
     on_read: Callable[[float], object] = lambda fraction: None
     on_growth: Callable[[Run, float], object] = lambda run, fraction: None
-    """Sees a long run now and then while it is being built, with the fraction that is done."""
+    """Sees a long run now and then while it is being built, with the fraction that is done: 1 once it is whole."""
     mask: bool = True
     """Off, a trace file is taken as it stands. Only for a caller that stores and shows nothing."""
     scratch: Path | None = None
@@ -98,7 +99,7 @@ class Source:
     def turn_built(self, run: Run, fraction: float) -> None:
         if run.turn_count % TURNS_AT_ONCE == 0:
             self.check_arguments(run)
-            self.on_growth(run, fraction)
+            self.on_growth(run, min(fraction, _NEARLY_ALL))
 
     def run_built(self, run: Run) -> Run:
         if run.turn_count >= TURNS_AT_ONCE:

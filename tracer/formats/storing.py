@@ -53,12 +53,16 @@ class Storing:
             if self._store.step_count(run.id) is not None:
                 return
             if can_fork():
-                begun = self._begun[id(run)] = Slices(run)
+                begun = self._begun[id(run)] = Slices(run, self._db)
         if begun is not None and begun.is_due(fraction):
             self._close()
-            begun.write_ahead(self._db, fraction)
+            begun.write_ahead(fraction)
         if self._checks is not None:
             self._checks.advance(run)
+        if begun is not None and fraction >= 1:
+            # What comes next touches all of the run, which would be copied whole if a writer were still there.
+            self._close()
+            begun.share_rest()
 
     def add(self, family: list[Run], on_progress: Callable[[float], object] = lambda fraction: None) -> None:
         """A family that could not be built is empty. What `follow` has written of it stays, as `incomplete`."""
@@ -91,9 +95,9 @@ class Storing:
         if stored is not None and _extent(stored) >= _extent(run):
             self._note(stored, "known")
         elif stored is not None:
-            self._write_long(Slices(run, settled or 0, len(stored.steps)), "grown", on_progress)
+            self._write_long(Slices(run, self._db, settled or 0, len(stored.steps)), "grown", on_progress)
         elif (weight := slices.weight(run.steps)) >= 1:
-            self._write_long(Slices(run), "new", on_progress)
+            self._write_long(Slices(run, self._db), "new", on_progress)
         else:
             self._check(run)
             self._waiting.append((run, pack(run, self._settings.key if self._settings else None)))
@@ -126,12 +130,12 @@ class Storing:
             self._add(run, lambda fraction: None)
 
     def _write_long(self, rest: Slices, state: Literal["new", "grown"], on_progress: Callable[[float], object]) -> None:
-        self._check(run := rest.run)
         try:
             rest.write_rest(self._store, on_progress)
         except OvertakenError:
-            self._add(run, on_progress)
+            self._add(rest.run, on_progress)
             return
+        self._check(run := rest.run)
         if self._settings is not None:
             self._store.save_findings(run.id, len(run.steps), run.findings, self._settings.key)
         self._note(run, state)

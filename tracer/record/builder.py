@@ -44,6 +44,7 @@ S = TypeVar("S", bound=Step)
 # Their fields are made here, from a `Reply`, whose own are checked.
 _request, _turn, _call, _result = unchecked(Request), unchecked(Turn), unchecked(Call), unchecked(Result)
 
+_USAGES_AT_ONCE = 100
 _UNFINISHED = frozenset({"pause_turn", "compaction"})
 _CUT_OFF = frozenset({"max_tokens", "model_context_window_exceeded", "schema_enforcement_failed", "server_timeout"})
 
@@ -75,7 +76,7 @@ class RunBuilder:
         self._calls: dict[str, list[Call]] = {}
         self._attempts: list[int] = []
         self._usages: list[Usage] = []
-        """To be added up. That waits for `finish`, unless somebody follows the run."""
+        """To be added up, which is cheaper for many at once. Unless somebody follows the run, it can wait."""
         self._capped = False
 
     def configure(self, params: Params) -> None:
@@ -276,7 +277,7 @@ class RunBuilder:
 
     def _count(self, usage: Usage) -> None:
         self._usages.append(usage)
-        if self.on_step is not None:
+        if self.on_step is not None or len(self._usages) > _USAGES_AT_ONCE:
             self._add_up()
 
     def _add_up(self) -> None:
