@@ -24,7 +24,7 @@ MOST_EXPANSION = 200
 """How many times its own size a gzip file may hold, unless that is less than `ALWAYS_EXPANDS_TO`."""
 ALWAYS_EXPANDS_TO = 64 * 2**20
 DEEPEST = 100
-TURNS_AT_ONCE = 500
+TURNS_AT_ONCE = 250
 
 GZIP_MAGIC = b"\x1f\x8b"
 _BLANK_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*")

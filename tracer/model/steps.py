@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from json.encoder import encode_basestring
 from typing import Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -319,6 +320,6 @@ _ALL_FIELDS = {kind: set(each.model_fields) for kind, each in STEP_TYPES.items()
 
 
 def _short(value: Any) -> str:
-    if type(value) is int:  # the encoder is quick only with strings
-        return str(value)
-    return _encode(value[:200] if isinstance(value, (str, list)) else value)
+    if isinstance(value, str):
+        return encode_basestring(value[:200])
+    return str(value) if type(value) is int else _encode(value[:200] if isinstance(value, list) else value)

@@ -36,7 +36,7 @@ class Packer:
         self.content: dict[str, str | bytes] = {}
         self.first_tools: str | None = None
         self._known = known
-        self._references: dict[str, str] = {}
+        self._references: dict[int, tuple[str, str]] = {}
         self._arguments: dict[int, tuple[Any, str]] = {}
         self._params: tuple[dict[str, Any], Any] | None = None
         self._compress_long = zstandard.ZstdCompressor(level=3).compress
@@ -109,14 +109,14 @@ class Packer:
         return self._params[1]
 
     def _refer(self, kind: str, text: str) -> str:
-        if kind == _TEXT and (known := self._references.get(text)):
-            return known
+        if known := self._references.get(id(text)):
+            return known[1]
         data = text.encode(errors="surrogatepass")
         key = kind + urlsafe_b64encode(hashlib.sha256(data).digest()[:15]).decode()
         if key not in self._known and key not in self.content:
             self.content[key] = text if kind == _PLAIN_JSON else self._compress_long(data)
         if kind == _TEXT:
-            self._references[text] = MARK + key
+            self._references[id(text)] = text, MARK + key
         return MARK + key
 
 
