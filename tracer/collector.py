@@ -26,3 +26,9 @@ def uncollected() -> Iterator[None]:
             gc.unfreeze()  # into the oldest generation
         if was_enabled:
             gc.enable()
+
+
+def leave(finished_with: object) -> None:
+    """Have the collector free it, along with the run, and not the caller now. A command exits before that."""
+    cycle = [finished_with]
+    cycle.append(cycle)

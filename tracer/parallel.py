@@ -69,8 +69,9 @@ def forked(work: Callable[[], object]) -> "BaseProcess":
     return process
 
 
-def prefetched(items: Iterator[Item], scratch: Path) -> Iterator[Item]:
-    """The same items, made ahead of need in a copy of this process, if `can_fork`. They wait in a nameless file.
+@contextlib.contextmanager
+def prefetched(items: Iterator[Item], scratch: Path | None = None) -> Iterator[Iterator[Item]]:
+    """The same items, made from now on in a copy of this process, if `can_fork`. They wait in a nameless file.
 
     If the copy fails, this process makes the rest itself, and so raises whatever the copy ran into.
     """
@@ -78,28 +79,33 @@ def prefetched(items: Iterator[Item], scratch: Path) -> Iterator[Item]:
     from multiprocessing import Pipe
     from tempfile import TemporaryFile
 
-    taken = 0
-    with contextlib.suppress(OSError, EOFError), contextlib.ExitStack() as stack:
-        file = stack.enter_context(TemporaryFile(dir=scratch))
-        sizes, told = map(stack.enter_context, Pipe(duplex=False))
+    def make_all() -> None:
+        for item in items:
+            size = file.write(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+            file.flush()
+            told.send(size)
+        told.send(0)
 
-        def make_all() -> None:
-            for item in items:
-                size = file.write(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
-                file.flush()
-                told.send(size)
-            told.send(0)
+    def take_all() -> Iterator[Item]:
+        place = taken = 0
+        try:
+            while size := sizes.recv():
+                yield pickle.loads(os.pread(file.fileno(), size, place))
+                place, taken = place + size, taken + 1
+        except EOFError:
+            yield from islice(items, taken, None)
 
-        maker = forked(make_all)
-        stack.callback(maker.join)
-        stack.callback(maker.kill)
-        told.close()
-        place = 0
-        while size := sizes.recv():
-            yield pickle.loads(os.pread(file.fileno(), size, place))
-            place, taken = place + size, taken + 1
-        return
-    yield from islice(items, taken, None)
+    with contextlib.ExitStack() as stack:
+        try:
+            file = stack.enter_context(TemporaryFile(dir=scratch))
+            sizes, told = Pipe(duplex=False)
+            with told:
+                stack.enter_context(sizes)
+                stack.callback(forked(make_all).kill)
+            ready = take_all()
+        except OSError:
+            ready = items
+        yield ready
 
 
 def can_fork() -> bool:

@@ -13,7 +13,7 @@ from tracer.api import run as api
 from tracer.api.database import Database
 from tracer.errors import TracerError
 from tracer.model import Finding, Json, Run, Setup, Steps
-from tracer.parallel import can_fork, cores, parallel_map
+from tracer.parallel import can_fork, cores, parallel_map, prefetched
 from tracer.rules import Checker, Checks, Settings, check
 from tracer.rules.checker import in_order
 from tracer.store import RunFilter
@@ -134,12 +134,13 @@ def _check_in_teams(settings: Settings, what_if: WhatIf | None, file: str) -> _S
     from tracer.analysis.provenance import Provenance
 
     names = Checker(settings).users_of(Provenance)
-    teams = [[rule for rule in settings.rules if (rule.name in names) == wanted] for wanted in (True, False)]
+    teams = [[rule for rule in settings.rules if (rule.name in names) == wanted] for wanted in (False, True)]
 
     def work(team: int) -> _Share:
         return _check_share(Checks(settings, teams[team]), what_if if team == 0 else None, file)
 
-    first, second = parallel_map(work, range(2), large=True)
+    with prefetched(map(work, [1])) as theirs:
+        first, second = work(0), next(theirs)
     runs, others = (list(chain(*share.families)) for share in (first, second))
     if [run.id for run in runs] != [run.id for run in others]:  # a sub-agent was added between the two readings
         return _check_share(Checks(settings), what_if, file)

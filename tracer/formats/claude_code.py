@@ -118,7 +118,7 @@ class _Replaying:
 
     def finish(self) -> Run:
         self._hear_waiting()
-        return self._source.run_built(self._builder.finish())
+        return self._source.finish(self._builder)
 
     def play(self, entries: deque[Entry]) -> None:
         source = self._source

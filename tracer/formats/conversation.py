@@ -77,30 +77,30 @@ def _build(conversation: Any, identity: str, source: Source, masker: Masker) -> 
     given = masker.json(conversation.get("system") or conversation.get("instructions"))
     if given and api is not ANTHROPIC:
         raws, given = [{"role": "system", "content": given}, *raws], None
-    messages = [api.read_message(raw) for raw in raws]
-    opening = list(takewhile(lambda message: message.role == "system", messages))
-    rest = messages[len(opening) :]
+    opening = list(takewhile(lambda message: message.role == "system", map(api.read_message, raws)))
+    rest = raws[len(opening) :]
     system = text_of([*blocks_of(given), *(block for message in opening for block in message.blocks)]) or None
     name = masker.text(str(conversation.get("name") or source.stem))
     dialogue = Dialogue(Run(id=identity, name=name, source="conversation"), api)
     dialogue.params = {**params, "system": given} if given else params
     dialogue.builder.configure(Params(system=system, tools=_tools(api, params) or None))
     dialogue.builder.extend([message.silent for message in opening])
-    if system is None and rest and any(block.get("type") == "tool_use" for block in rest[0].blocks):
+    if system is None and rest and any(block.get("type") == "tool_use" for block in api.read_message(rest[0]).blocks):
         dialogue.unseen("The conversation starts with a tool call, so the file does not hold what the model was asked.")
     _play(rest, dialogue, source)
-    return [source.run_built(dialogue.builder.finish())]
+    return [source.finish(dialogue.builder)]
 
 
-def _play(messages: list[WireMessage], dialogue: Dialogue, source: Source) -> None:
-    for answering, group in groupby(messages, lambda message: message.role == "assistant"):
+def _play(raws: list[Json], dialogue: Dialogue, source: Source) -> None:
+    api, run = dialogue.api, dialogue.run
+    for answering, group in groupby(map(api.read_message, raws), lambda message: message.role == "assistant"):
         if not answering:
             dialogue.builder.extend(list(group))
             continue
         # In the Responses API one answer is several items.
-        for said in [group] if dialogue.api is RESPONSES else zip(group):
+        for said in [group] if api is RESPONSES else zip(group):
             _answer(dialogue, list(said))
-            source.turn_built(dialogue.run, len(dialogue.run.messages) / len(messages))
+            source.turn_built(run, len(run.messages) / len(raws))
 
 
 def _answer(dialogue: Dialogue, said: list[WireMessage]) -> None:

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tracer import jsonio
+from tracer.collector import leave
 from tracer.model import Call, Run
 from tracer.parallel import can_fork, prefetched
+from tracer.record.builder import RunBuilder
 
 LARGEST_FILE = 2 * 2**30
 """After decompression."""
@@ -101,10 +103,11 @@ class Source:
             self.check_arguments(run)
             self.on_growth(run, min(fraction, _NEARLY_ALL))
 
-    def run_built(self, run: Run) -> Run:
-        if run.turn_count >= TURNS_AT_ONCE:
+    def finish(self, builder: RunBuilder) -> Run:
+        if (run := builder.finish()).turn_count >= TURNS_AT_ONCE:
             self.check_arguments(run)
             self.on_growth(run, 1)
+            leave(builder)
         return run
 
     def check_arguments(self, run: Run) -> None:
@@ -123,11 +126,12 @@ class Source:
             yield from items
             yield _Notes(self.warnings, self.damaged)
 
-        for item in prefetched(with_notes(), self.scratch):
-            if isinstance(item, _Notes):
-                self.warnings, self.damaged = item
-            else:
-                yield item
+        with prefetched(with_notes(), self.scratch) as ready:
+            for item in ready:
+                if isinstance(item, _Notes):
+                    self.warnings, self.damaged = item
+                else:
+                    yield item
 
     def warn(self, text: str) -> None:
         self.warnings[f"{self.path}: {text}"] = None

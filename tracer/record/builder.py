@@ -145,9 +145,7 @@ class RunBuilder:
             content=content,
             usage=usage,
             duration_ms=duration_ms,
-            first_byte_ms=first_byte_ms,
             request_id=None if request_id is None else str(request_id),
-            grouped_by=grouped_by,
             stop_reason=reply.stop_reason,
             response_id=reply.id,
             context_tokens=reply.context_tokens or usage.prompt_tokens,
@@ -157,7 +155,8 @@ class RunBuilder:
             call_count=len(uses),
             attempt_steps=self._attempts,
         )
-        self._attempts = []
+        # Python passes up to 15 keywords quickly.
+        turn.first_byte_ms, turn.grouped_by, self._attempts = first_byte_ms, grouped_by, []
         self._count(usage)
         self._add_exchange(turn, response, duration_ms)
         run.turn_count = number = run.turn_count + 1

@@ -2,12 +2,15 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
-from itertools import filterfalse
+from functools import lru_cache
+from itertools import filterfalse, repeat
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from tracer.analysis.provenance.spelling import JOINERS, pieces, tokens
 
 LATEST_WORDS = 1000
-_SEEN_TOKENS = 1 << 16
+_SEEN_WORDS, _SEEN_CODES = 1 << 16, 1 << 13
 _FRESH_WORDS = 1 << 19
 _BUCKETS = 1 << 15
 _RECENT_BYTES = 1 << 17
@@ -23,9 +26,9 @@ class Lexicon:
     def __init__(self, read: Callable[[int], str]) -> None:
         self._read = read
         self._unread: list[tuple[int, Collection[bytes]]] = []
-        self._vocabulary: dict[bytes, None] = {}
+        self._vocabulary: set[bytes] = set()
         self._codes: set[bytes] = set()
-        """The tokens seen lately. Most are plain words, which on their own and in a dict fit the CPU's cache."""
+        """The tokens seen lately. Most are plain words, which on their own fit the CPU's cache."""
         self._fresh: dict[bytes, int] = {}
         self._packed: defaultdict[int, bytearray] = defaultdict(bytearray)
         self._recent = bytearray()
@@ -60,7 +63,9 @@ class Lexicon:
     def around(self, part: bytes, limit: int = 4) -> Iterator[int]:
         """The steps of the latest words that have `part` inside them."""
         self.catch_up()
-        recent, end = self._recent, len(self._recent)
+        recent = self._recent
+        # The library's search is SIMD, and nearly always says no.
+        end = len(recent) if _finder(part).find_matches_as_indexes(recent) else 0
         while limit and (place := recent.rfind(part, 0, end)) >= 0:
             end, limit = recent.rfind(b" ", 0, place) + 1, limit - 1
             token = bytes(recent[end : end + _LONGEST_WORD]).split()[0]
@@ -83,20 +88,20 @@ class Lexicon:
             new = [token for token in new if token.translate(None, JOINERS) not in without]
         if not new:
             return
-        self._vocabulary.update(dict.fromkeys(filter(bytes.isalpha, new)))
+        self._vocabulary.update(filter(bytes.isalpha, new))
         self._codes.update(filterfalse(bytes.isalpha, new))
-        line, note = b" ".join(new), self._fresh.setdefault
+        line = b" ".join(new)
         words = line.translate(None, JOINERS).split()
-        for word in words + pieces(line):
-            note(word, step)
+        deque(map(self._fresh.setdefault, words + pieces(line), repeat(step)), maxlen=0)
         self._latest[True].extendleft(filter(bytes.isalpha, words))
         self._latest[False].extendleft(filterfalse(bytes.isalpha, words))
         self._recent += b" " + line
         if len(self._recent) > _RECENT_BYTES:
             del self._recent[:-_RECENT_BYTES]
-        for seen in (self._vocabulary, self._codes):
-            if len(seen) > _SEEN_TOKENS:
-                seen.clear()
+        if len(self._vocabulary) > _SEEN_WORDS:
+            self._vocabulary.clear()
+        if len(self._codes) > _SEEN_CODES:
+            self._codes.clear()
         if len(self._fresh) > _FRESH_WORDS:
             self._pack()
 
@@ -105,3 +110,8 @@ class Lexicon:
         for entry in self._fresh.items():
             packed[hash(entry[0]) % _BUCKETS] += b" %b=%d" % entry
         self._fresh.clear()
+
+
+@lru_cache(maxsize=1)
+def _finder(part: bytes) -> BytesAhoCorasick:
+    return BytesAhoCorasick([part], implementation=Implementation.NoncontiguousNFA)
