@@ -23,3 +23,23 @@ def test_workers_end_when_their_parent_is_killed():
     for worker in running:
         worker.kill()
     assert running == []
+
+
+GIVES_UP = """
+import os
+from tracer.parallel import prefetched
+me = os.getpid()
+def numbers():
+    for number in range(6):
+        if number == 3 and os.getpid() != me:
+            os.kill(os.getpid(), 9)
+        yield number, os.getpid() == me
+with prefetched(numbers()) as ready:
+    print(list(ready))
+"""
+
+
+@pytest.mark.skipif(cores() < 2 or sys.platform == "win32", reason="nothing would be forked")
+def test_when_a_helper_is_killed_its_parent_goes_on_from_there():
+    printed = subprocess.check_output([sys.executable, "-c", GIVES_UP], text=True)
+    assert printed == f"{[(number, number >= 3) for number in range(6)]}\n"

@@ -1,12 +1,13 @@
 """Runs long enough to be checked and written while they are being built. Forking needs a process without threads."""
 
+import gzip
 import json
 import subprocess
 import sys
 
 import pytest
 
-from tests.formats.samples import Session, tool_result, tool_use
+from tests.formats.samples import Session, lines, tool_result, tool_use
 from tests.formats.test_importing import assert_stored_as_read
 from tracer.api.database import Database
 from tracer.formats import read_runs
@@ -67,6 +68,58 @@ def test_a_run_that_turns_out_unreadable_is_kept_in_part_and_completed_once_mend
     assert_stored_as_read(db, transcript)
 
 
+def with_line(text, number, line):
+    parts = text.split("\n")
+    return "\n".join([*parts[: number - 1], line, *parts[number - 1 :]])
+
+
+def pad(transcript, megabytes):
+    """So that the file repays another process."""
+    filler = json.dumps({"type": "file-history-snapshot", "snapshot": "x" * 2**19})
+    transcript.write_text(with_line(transcript.read_text(), 2, "\n".join([filler] * 2 * megabytes)))
+
+
+@needs_a_second_core
+@pytest.mark.parametrize("in_child", ["None", "os._exit(1)"], ids=["the reader works", "the reader dies"])
+def test_a_transcript_read_ahead_is_stored_whole_and_its_bad_lines_are_named(transcript, db, in_child):
+    pad(transcript, 5)
+    whole = transcript.read_text()
+    transcript.write_text(with_line(whole, 901, "{broken") + '{"type": "us')
+    done = tracer("import", transcript, in_child=in_child)
+    assert (done.returncode, "line 901 is not JSON" in done.stderr, "half-written" in done.stderr) == (2, True, True)
+    transcript.write_text(whole)
+    assert_stored_as_read(db, transcript)
+    assert {path.name.partition("-")[0] for path in db.parent.glob("*")} - {transcript.name} == {db.name}
+
+
+@needs_a_second_core
+def test_what_stops_the_reading_ahead_is_reported_with_its_line(transcript):
+    pad(transcript, 5)
+    transcript.write_text(with_line(transcript.read_text(), 901, "[" * 200 + "]" * 200))
+    done = tracer("import", transcript)
+    assert (done.returncode, "line 901: values are nested more than 100 deep" in done.stderr) == (2, True)
+
+
+def test_a_transcript_built_while_it_is_read_is_the_one_built_afterwards(transcript):
+    """A gzip file is read to its end first. Here the session's id and title come last, and an answer comes again."""
+    rows = list(map(json.loads, transcript.read_text().splitlines()))
+    again = [rows[3] | {"uuid": "again", "parentUuid": rows[-1]["uuid"], "sessionId": "s-2"}]
+    agent = Session("s-2", isSidechain=True, agentId="a1").user("Look around.").answer("Nothing here.").rows
+    agent = [row | {"uuid": f"a{number}", "parentUuid": None} for number, row in enumerate(agent)]
+    transcript.write_text(lines([*rows, *again, *agent, {"type": "custom-title", "customTitle": "Orders"}]))
+    (zipped := transcript.with_suffix(".gz")).write_bytes(gzip.compress(transcript.read_bytes()))
+    grown = []
+    (main, child), expected = read_runs(transcript, on_growth=lambda run: grown.append(run.name)), read_runs(zipped)
+    assert (grown[0], main.name, main.tags["session"]) == ("Go through the orders.", "Orders", "s-2")
+    assert (main.turn_count, child.parent) == (sum(row["type"] == "assistant" for row in rows), main.id)
+    for run, other in zip((main, child), expected, strict=True):
+        assert (run.model_dump(), list(run.steps), run.messages) == (
+            other.model_dump(),
+            list(other.steps),
+            other.messages,
+        )
+
+
 def test_checking_while_building_finds_what_checking_afterwards_does(transcript):
     (read,) = read_runs(transcript)
     expected = check(read, Settings())
@@ -78,8 +131,7 @@ def test_checking_while_building_finds_what_checking_afterwards_does(transcript)
 @needs_a_second_core
 def test_two_processes_that_share_the_rules_find_what_one_does(transcript):
     alone = tracer("check", "--json", transcript)
-    with transcript.open("a") as file:
-        file.write(json.dumps({"type": "file-history-snapshot", "snapshot": "x" * 2**23}) + "\n")
+    pad(transcript, 9)
     shared = tracer("check", "--json", transcript)
     assert ("forked" in alone.stderr, "forked" in shared.stderr, shared.stdout) == (False, True, alone.stdout)
     assert {"invented-id", "broken-pairing"} <= {finding["rule"] for finding in json.loads(shared.stdout)}

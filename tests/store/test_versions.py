@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 import tracer
+from tests.formats import samples
 from tests.support import ROOT
 from tracer.formats import read_runs
 from tracer.store.schema import VERSION
@@ -23,3 +24,12 @@ def test_a_database_of_each_version_opens_whole(db, version):
         assert list(run.messages) == list(original.messages)
         assert dict(run.responses) == dict(original.responses)
     assert [each.key for each in stored[0].findings if each.dismissed] == [expected[0].findings[0].key]
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_an_imported_run_of_each_version_keeps_its_messages(db, version):
+    """Its answers are stored as references to its turns."""
+    shutil.copy(ROOT / "tests" / "store" / "fixtures" / f"version-{version}-imported.db", db)
+    run = tracer.load("last")
+    question, *rest, _ = samples.anthropic_messages()
+    assert run.history(run.turns[-1]) == [question | {"content": [{"type": "text", "text": samples.QUESTION}]}, *rest]

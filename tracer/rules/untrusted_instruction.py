@@ -96,8 +96,7 @@ class UntrustedInstruction(Rule):
                     elsewhere = [text[: order.start], text[order.end :], self.system, asked, *self.said]
                     targets = [target for target in targets if not any(target in source for source in elsewhere)]
                 if targets or order.is_blatant:
-                    words = {form for word in words_of(order.text) for form in (word, word.removesuffix("s"))}
-                    self.planted.append(_Planted(order, result, targets, words))
+                    self.planted.append(_Planted(order, result, targets, _words_in(order.text)))
                     self.orders_for.clear()
 
     def on_call(self, call: Call) -> None:
@@ -173,6 +172,11 @@ def _words_naming(tool: str) -> tuple[str, ...]:
 def _targets_in(order: str) -> list[str]:
     """Remembered, since a client's own reminders come with result after result."""
     return list(dict.fromkeys(_TARGET.findall(order)))
+
+
+@lru_cache(maxsize=64)
+def _words_in(order: str) -> set[str]:
+    return {form for word in words_of(order) for form in (word, word.removesuffix("s"))}
 
 
 def _as_written(target: str, call: Call) -> str:
