@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.formats.samples import Session, lines, tool_result, tool_use
+from tests.formats.samples import Session, lines, load, tool_result, tool_use
 from tests.formats.test_importing import assert_stored_as_read
 from tracer.api.database import Database
 from tracer.formats import read_runs
@@ -135,3 +135,30 @@ def test_two_processes_that_share_the_rules_find_what_one_does(transcript):
     shared = tracer("check", "--json", transcript)
     assert ("forked" in alone.stderr, "forked" in shared.stderr, shared.stdout) == (False, True, alone.stdout)
     assert {"invented-id", "broken-pairing"} <= {finding["rule"] for finding in json.loads(shared.stdout)}
+
+
+def test_an_answer_with_hundreds_of_rows_is_one_turn_wherever_the_reading_pauses(tmp_path):
+    rows = Session().user("<task>Go.</task>")
+    for number in range(TURNS_AT_ONCE):
+        rows.call(f"c{number}", "Read", {"line": number}, "Text.")
+    for number in range(600):
+        rows.answer(tool_use(f"w{number}", "Read", {"line": number}), "wide").user([tool_result(f"w{number}", "Text.")])
+    (run,) = load(tmp_path, str(rows.user("Now stop.").answer("Done.")))
+    assert (run.turn_count, run.turns[-2].call_count, run.name) == (TURNS_AT_ONCE + 2, 600, "Now stop.")
+    assert run.usage.output_tokens == 5 * run.turn_count
+
+
+@needs_a_second_core
+@pytest.mark.parametrize("in_child", ["None", "os._exit(1)"], ids=["the checker works", "the checker dies"])
+def test_many_sub_agents_each_get_their_own_findings(tmp_path, db, in_child):
+    rows = Session().user("Delegate.").answer("Done.").rows
+    for number in range(100):
+        agent = Session(isSidechain=True, agentId=f"a{number}").user(f"Refund ORD-{70100 + number}1.")
+        order = f"ORD-{70100 + number}{1 + number % 2}"
+        rows += agent.call(f"c{number}", "refund", {"order_id": order}, "Refund queued.").answer("Queued.").rows
+    (path := tmp_path / "family.jsonl").write_text(lines(rows))
+    done = tracer("import", path, in_child=in_child)
+    assert ("forked" in done.stderr, "Found 50 faults in 50 runs" in done.stderr) == (True, True)
+    store = Database(db).store
+    for run in read_runs(path):
+        assert store.load(run.id).findings == check(run, Settings())

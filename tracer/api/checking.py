@@ -134,13 +134,13 @@ def _check_in_teams(settings: Settings, what_if: WhatIf | None, file: str) -> _S
     from tracer.analysis.provenance import Provenance
 
     names = Checker(settings).users_of(Provenance)
-    teams = [[rule for rule in settings.rules if (rule.name in names) == wanted] for wanted in (False, True)]
+    ours, theirs = ([rule for rule in settings.rules if (rule.name in names) == wanted] for wanted in (False, True))
 
-    def work(team: int) -> _Share:
-        return _check_share(Checks(settings, teams[team]), what_if if team == 0 else None, file)
+    def their_share() -> Iterator[_Share]:
+        yield _check_share(Checks(settings, theirs), None, file)
 
-    with prefetched(map(work, [1])) as theirs:
-        first, second = work(0), next(theirs)
+    with prefetched(their_share()) as ready:
+        first, second = _check_share(Checks(settings, ours), what_if, file), next(ready)
     runs, others = (list(chain(*share.families)) for share in (first, second))
     if [run.id for run in runs] != [run.id for run in others]:  # a sub-agent was added between the two readings
         return _check_share(Checks(settings), what_if, file)

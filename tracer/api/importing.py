@@ -20,7 +20,7 @@ _LARGE = 2 * 2**20
 """Bytes of input that repay starting more processes."""
 _GZIP_GAIN = 8
 _READ, _BUILT = 0.2, 0.9
-"""How far along a file of one long run is at those points, for the progress bar."""
+"""Where the progress bar stands when a long run's building begins and ends. Reading alone takes it to the first."""
 
 
 @dataclass

@@ -35,18 +35,21 @@ def read(source: Source, _documents: Iterable[Any]) -> Iterator[Family]:
 
 
 def _build(source: Source) -> list[Run]:
-    runs, begun = [], dict[str, _Replaying]()
-    for portion in source.ahead(Transcript(source).portions()):
-        if not portion.chain.has_answer:
+    transcript, runs, begun, opening = Transcript(source), [], dict[str, _Replaying](), ""
+    portions = transcript.portions()
+    for portion in source.ahead(portions) if transcript.final_session else portions:
+        key, chain = portion.key, portion.chain
+        if not chain.has_answer:
             continue
-        replaying = begun.pop(portion.key, None) or _Replaying(_header(portion, source), portion.chain, source)
-        replaying.play(portion.chain.entries)
-        if portion.key == MAIN:
-            replaying.run.name = portion.title or replaying.run.name
+        replaying = begun.pop(key, None) or _Replaying(_header(portion, source), chain, source)
+        if key == MAIN:
+            opening = opening or _opening_words(chain)
+            replaying.run.name = portion.title or opening or source.stem
+        replaying.play(chain.entries)
         if portion.is_last:
             runs.append(replaying.finish())
         else:
-            begun[portion.key] = replaying
+            begun[key] = replaying
     return runs
 
 
@@ -55,8 +58,7 @@ def _header(portion: Portion, source: Source) -> Run:
     main_id = run_id("claude-code", session)
     tags = {"session": session, **({"project": chain.facts["cwd"]} if "cwd" in chain.facts else {})}
     if key == MAIN:
-        name = portion.title or _opening_words(chain) or source.stem
-        return Run(id=main_id, name=name, source="claude-code", tags=tags)
+        return Run(id=main_id, name=source.stem, source="claude-code", tags=tags)
     caller = portion.caller if portion.has_main else caller_of(key, chain, _callers_beside(source.path, session))
     return Run(
         id=run_id("claude-code", session, key),

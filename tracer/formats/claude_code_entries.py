@@ -63,8 +63,8 @@ class Portion(NamedTuple):
     chain: Chain
     session: str | None
     title: str | None
-    caller: Caller | None = None
-    has_main: bool = True
+    caller: Caller | None
+    has_main: bool
     """Whether the file holds the main chain too."""
-    is_last: bool = False
+    is_last: bool
     """Of its chain."""

@@ -25,8 +25,8 @@ from tracer.wire import ANTHROPIC, Params
 
 _START = MAIN, 0
 _SPEAKERS = ("assistant", "user")
-_OPEN_ENTRIES = 200
-"""How many other entries can come between the rows of one answer."""
+_OPEN_ANSWERS = 50
+"""Rows join an answer until this many others have begun. After that, new content under its id is a new answer."""
 _ROWS_AT_ONCE = 500
 _TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customTitle"}  # the best last
 _DENIED = ("The user doesn't want to proceed with this tool use", "Permission to use ", "Claude requested permissions")
@@ -71,26 +71,28 @@ class _Growing:
     """A chain, with what its next rows need."""
 
     chain: Chain = field(default_factory=Chain)
-    count: int = 0
-    answers: dict[str, tuple[Entry, int]] = field(default_factory=dict)
-    """By the message's id, each with the count at which it takes no more rows."""
+    answers: dict[str, Entry] = field(default_factory=dict)
+    """By the message's id."""
+    open_answers: deque[Entry] = field(default_factory=lambda: deque(maxlen=_OPEN_ANSWERS))
     called_at: dict[str, float | None] = field(default_factory=dict)
 
     def add(self, entry: Entry, source: Source) -> None:
-        self.count += 1
         entry.line, entry.fraction = source.line, source.fraction
         self.chain.entries.append(entry)
 
     def take_settled(self) -> Chain:
         """The entries that no later row can change."""
-        entries = self.chain.entries
-        return replace(self.chain, entries=deque(entries.popleft() for _ in range(len(entries) - _OPEN_ENTRIES - 1)))
+        entries, settled = self.chain.entries, deque[Entry]()
+        while entries[0] is not self.open_answers[0]:
+            settled.append(entries.popleft())
+        return replace(self.chain, entries=settled)
 
 
 class Transcript:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._session: Any = None
+        self._any_session: Any = None
+        self._main_session: Any = None
         """The last one that the rows name: a resumed session's file can open with rows of the one it came from."""
         self._chains: dict[str, _Growing] = {}
         self.callers: dict[str, Caller] = {}
@@ -114,39 +116,33 @@ class Transcript:
                     self._take(row, source)
                 except (TypeError, AttributeError, LookupError):
                     source.damaged[source.line] = "a row of a transcript"
-                if not self._rows % _ROWS_AT_ONCE and self._is_long() and (session := self._final_session):
-                    yield Portion(MAIN, self._chains[MAIN].take_settled(), *self._names(session))
-        names, has_main = self._names(session or self._session), MAIN in self._chains
-        for key in list(self._chains):
-            chain = self._chains.pop(key).chain
-            yield Portion(key, chain, *names, caller_of(key, chain, self.callers), has_main, is_last=True)
+                if not self._rows % _ROWS_AT_ONCE and self._is_long() and (session := self.final_session):
+                    yield self._portion(MAIN, self._chains[MAIN].take_settled(), session, is_last=False)
+        for key, growing in self._chains.items():
+            yield self._portion(key, growing.chain, session or self._main_session or self._any_session, is_last=True)
+
+    @cached_property
+    def final_session(self) -> Any:
+        """What `_main_session` will come to, if the end of the file tells. The run's id depends on it."""
+        for line in reversed(self._source.last_lines()):
+            with contextlib.suppress(ValueError, RecursionError, AttributeError):
+                if session := _main_session_in(_decode(line)):
+                    return session
+        return None
 
     def _is_long(self) -> bool:
-        main = self._chains.get(MAIN)
-        return main is not None and main.chain.has_answer and len(main.chain.entries) > 2 * _OPEN_ENTRIES
+        return MAIN in self._chains and len(self._chains[MAIN].answers) > 2 * _OPEN_ANSWERS
 
-    def _names(self, session: Any) -> tuple[str | None, str | None]:
-        """The session and the title."""
+    def _portion(self, key: str, chain: Chain, session: Any, *, is_last: bool) -> Portion:
         own = [text for leaf, text in self._summaries.items() if leaf in self._places]  # others are of other sessions
         titles = [None, *own, *(self._titles[kind] for kind in _TITLES if kind in self._titles)]
         session, title = self._masker.json([str(session) if session else None, titles[-1]])
-        return session, title
-
-    @cached_property
-    def _final_session(self) -> Any:
-        """If the end of the file tells. The run's id depends on it."""
-        for line in reversed(self._source.last_lines()):
-            with contextlib.suppress(ValueError, RecursionError, AttributeError):
-                row = _decode(line)
-                is_said = row.get("uuid") is not None or row.get("type") in _SPEAKERS
-                is_main = not (row.get("isSidechain") or row.get("parent_tool_use_id"))
-                if is_said and is_main and (session := row.get("sessionId") or row.get("session_id")):
-                    return session
-        return None
+        return Portion(key, chain, session, title, caller_of(key, chain, self.callers), MAIN in self._chains, is_last)
 
     def _take(self, row: Json, source: Source) -> None:
         kind, uuid = row.get("type"), row.get("uuid")
         if kind in _SPEAKERS:
+            self._main_session = _main_session_in(row) or self._main_session
             if uuid not in self._places:
                 self._place(row, kind, uuid, source)
         elif kind == "summary":
@@ -173,8 +169,8 @@ class Transcript:
             growing = self._chains[key] = _Growing()
         if not (chain := growing.chain).facts:
             chain.facts = self._masker.json({name: str(row[name]) for name in ("cwd", "gitBranch") if row.get(name)})
-        if key == MAIN or MAIN not in self._chains:
-            self._session = row.get("sessionId") or row.get("session_id") or self._session
+        if self._main_session is None:
+            self._any_session = _session_in(row) or self._any_session
         at = moment(row.get("timestamp"))
         if kind == "assistant" and row["message"].get("model") != "<synthetic>":
             follows = self._answer(row, growing, key, at)
@@ -191,16 +187,17 @@ class Transcript:
         message, request_id = self._masker.json([row["message"], row.get("requestId", "")])
         blocks = blocks_of(message["content"])
         identity = message.get("id") or f"row {self._rows}"
-        entry, closes_at = growing.answers.get(identity, (None, 0))
-        if entry is not None and closes_at < growing.count:
+        entry = growing.answers.get(identity)
+        if entry is not None and entry.number < growing.open_answers[0].number:
             if not (blocks := [block for block in blocks if block not in entry.content]):
                 return entry.number
             entry = None
         if entry is None:
-            entry = Entry("turn", [], self._rows, at, request_id or None)
+            entry = Entry("turn", [], number=self._rows, started=at, request_id=request_id or None)
             entry.setup = self._setups.get(row.get("requestRef") or "")
             growing.add(entry, self._source)
-            growing.answers[identity], growing.chain.has_answer = (entry, growing.count + _OPEN_ENTRIES), True
+            growing.open_answers.append(entry)
+            growing.answers[identity], growing.chain.has_answer = entry, True
         elif entry.fields and not message.get("stop_reason"):
             message["stop_reason"] = entry.fields.get("stop_reason")
         content = message["content"] = entry.content
@@ -267,6 +264,15 @@ class Transcript:
             return None
         text = "\n".join(dict.fromkeys(_strings(attachment)))
         return Entry("system", blocks_of(self._masker.text(f"[{kind}]\n{text}"))) if text else None
+
+
+def _session_in(row: Json) -> Any:
+    return row.get("sessionId") or row.get("session_id")
+
+
+def _main_session_in(row: Json) -> Any:
+    is_main = row.get("type") in _SPEAKERS and not (row.get("isSidechain") or row.get("parent_tool_use_id"))
+    return _session_in(row) if is_main else None
 
 
 def _attempt(status: Any, error: str) -> Entry:

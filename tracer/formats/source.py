@@ -9,14 +9,18 @@ import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from io import BufferedIOBase, BytesIO
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from shutil import disk_usage
+from typing import Any, TypeVar
 
 from tracer import jsonio
 from tracer.collector import leave
 from tracer.model import Call, Run
 from tracer.parallel import can_fork, prefetched
 from tracer.record.builder import RunBuilder
+
+Item = TypeVar("Item")
 
 LARGEST_FILE = 2 * 2**30
 """After decompression."""
@@ -34,8 +38,6 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 _CHUNK = 2**20
 _NEARLY_ALL = 0.99
 _WORTH_A_PROCESS = 4 * 2**20
-
-Item = TypeVar("Item")
 _LINES_AT_ONCE = 2**17
 """In bytes."""
 
@@ -68,11 +70,6 @@ def parsed(value: Any) -> Any:
     except (ValueError, RecursionError):
         return value
     return found
-
-
-class _Notes(NamedTuple):
-    warnings: dict[str, None]
-    damaged: dict[int, str]
 
 
 @dataclass
@@ -117,21 +114,24 @@ class Source:
         self._checked = run, len(run.steps)
 
     def ahead(self, items: Iterator[Item]) -> Iterator[Item]:
-        """What a reader makes of the file, for a long file made in another process."""
-        if self.scratch is None or self.path.stat().st_size < _WORTH_A_PROCESS or not can_fork():
+        """What a reader makes of the file. Another process makes it, if the file is long and the disk has room."""
+        size = self.path.stat().st_size
+        has_room = self.scratch is not None and size > _WORTH_A_PROCESS and disk_usage(self.scratch).free > 3 * size
+        if not (has_room and can_fork()):
             yield from items
             return
 
-        def with_notes() -> Iterator[Any]:
-            yield from items
-            yield _Notes(self.warnings, self.damaged)
+        def with_notes() -> Iterator[tuple[Item, dict[str, None], dict[int, str]]]:
+            told = 0
+            for item in items:
+                yield item, self.warnings, dict(islice(self.damaged.items(), told, None))
+                told = len(self.damaged)
 
         with prefetched(with_notes(), self.scratch) as ready:
-            for item in ready:
-                if isinstance(item, _Notes):
-                    self.warnings, self.damaged = item
-                else:
-                    yield item
+            for item, warnings, damaged in ready:
+                self.warnings.update(warnings)
+                self.damaged.update(damaged)
+                yield item
 
     def warn(self, text: str) -> None:
         self.warnings[f"{self.path}: {text}"] = None
@@ -184,9 +184,11 @@ class Source:
             first, count = count + 1, count + len(lines)
             if sound := _if_all_sound(lines, decode):
                 any_read = True
-                for self.line, document in enumerate(sound, first):
+                for number, document in enumerate(sound, first):
+                    self.line = number
                     yield document
-            for number, line in enumerate(() if sound else lines, first):
+                lines.clear()
+            for number, line in enumerate(lines, first):
                 if _BLANK_LINE.fullmatch(line):
                     continue
                 self.line = number
@@ -197,8 +199,8 @@ class Source:
                 except (json.JSONDecodeError, UnicodeDecodeError) as error:
                     if not any_read:
                         return False
-                    rest = b"".join(lines[number - first + 1 :]).strip() or file.peek(1).strip()  # type: ignore[attr-defined]
-                    self._skip(number, error, is_last=not rest)
+                    rest = chain(islice(lines, number - first + 1, None), [file.peek(1)])  # type: ignore[attr-defined]
+                    self._skip(number, error, is_last=all(map(_BLANK_LINE.fullmatch, rest)))
                     continue
                 any_read = True
                 yield document

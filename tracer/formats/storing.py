@@ -1,7 +1,8 @@
 """Putting imported runs into the database: only what is new."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -9,11 +10,13 @@ from tracer.formats import slices
 from tracer.formats.dialogue import run_id
 from tracer.formats.slices import OvertakenError, Slices
 from tracer.model import Row, Run
-from tracer.parallel import can_fork
+from tracer.parallel import can_fork, prefetched
 from tracer.rules import Checks, Settings
 from tracer.store import Store
 from tracer.store.writer import Batch, pack, write
 from tracer.text import storable
+
+_RUNS_A_FORK = 64
 
 
 class Imported(NamedTuple):
@@ -67,9 +70,9 @@ class Storing:
     def add(self, family: list[Run], on_progress: Callable[[float], object] = lambda fraction: None) -> None:
         """A family that could not be built is empty. What `follow` has written of it stays, as `incomplete`."""
         ids: dict[str | None, str] = {}
-        for run in family:
+        for run, is_checked in self._checked_ahead(family):
             given, run.parent = run.id, ids.get(run.parent, run.parent)
-            self._add(run, on_progress)
+            self._add(run, on_progress, is_checked=is_checked)
             ids[given] = run.id
         while self._begun:
             _, broken = self._begun.popitem()
@@ -85,7 +88,26 @@ class Storing:
         if store := vars(self).pop("_store", None):
             store.close()
 
-    def _add(self, run: Run, on_progress: Callable[[float], object]) -> None:
+    def _checked_ahead(self, family: list[Run]) -> Iterator[tuple[Run, bool]]:
+        """Each run, and whether another process has checked it. That copies what it reads, so it gets a few at once."""
+        for start in range(0, len(family), _RUNS_A_FORK):
+            runs = family[start : start + _RUNS_A_FORK]
+            is_worth_it = len(runs) > _RUNS_A_FORK // 2 and can_fork()
+            new = {id(run): run for run in runs if is_worth_it and self._is_short_and_new(run)}
+            if self._checks is None or not new:
+                yield from zip(runs, repeat(False))
+                continue
+            self._close()
+            with prefetched((run.findings for run in map(self._checks.renew, new.values())), self.folder) as found:
+                for run in runs:
+                    if id(run) in new:
+                        run.findings = next(found)
+                    yield run, id(run) in new
+
+    def _is_short_and_new(self, run: Run) -> bool:
+        return id(run) not in self._begun and slices.weight(run.steps) < 1 and self._store.step_count(run.id) is None
+
+    def _add(self, run: Run, on_progress: Callable[[float], object], *, is_checked: bool = False) -> None:
         if begun := self._begun.pop(id(run), None):
             self._write_long(begun, "new", on_progress)
             return
@@ -99,7 +121,8 @@ class Storing:
         elif (weight := slices.weight(run.steps)) >= 1:
             self._write_long(Slices(run, self._db), "new", on_progress)
         else:
-            self._check(run)
+            if not is_checked:
+                self._check(run)
             self._waiting.append((run, pack(run, self._settings.key if self._settings else None)))
             self._weight += weight
             if self._weight >= 1:

@@ -155,8 +155,8 @@ class RunBuilder:
             call_count=len(uses),
             attempt_steps=self._attempts,
         )
-        # Python passes up to 15 keywords quickly.
-        turn.first_byte_ms, turn.grouped_by, self._attempts = first_byte_ms, grouped_by, []
+        turn.first_byte_ms, turn.grouped_by = first_byte_ms, grouped_by  # a call with over 15 keywords is slow
+        self._attempts = []
         self._count(usage)
         self._add_exchange(turn, response, duration_ms)
         run.turn_count = number = run.turn_count + 1

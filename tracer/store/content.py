@@ -46,8 +46,7 @@ class Packer:
 
     def cell(self, packed: Any) -> str | bytes:
         """A packed value for a column that no view reads."""
-        data = jsonio.encode(packed)
-        return self._compress_cell(data) if len(data) >= _LONG else data.decode()
+        return self._cell_of(jsonio.encode(packed))
 
     def pack(self, value: Any) -> Any:
         kind = type(value)
@@ -69,9 +68,7 @@ class Packer:
     def message(self, message: dict[str, Any]) -> str | bytes:
         """The cell for a message. A long one goes to the content, since other runs may start with it too."""
         data = jsonio.encode(self.pack(message))
-        if len(data) >= _LONG_MESSAGE:
-            return dump(self._refer(_JSON, data.decode()))
-        return self._compress_cell(data) if len(data) >= _LONG else data.decode()
+        return dump(self._refer(_JSON, data.decode())) if len(data) >= _LONG_MESSAGE else self._cell_of(data)
 
     def arguments(self, value: Any) -> Any:
         """A call's arguments stay in one piece and uncompressed, so that the `calls` view can show them."""
@@ -107,6 +104,9 @@ class Packer:
             text = dump(packed)
             self._params = params, self._refer(_JSON, text) if len(text) >= 80 else packed
         return self._params[1]
+
+    def _cell_of(self, data: bytes) -> str | bytes:
+        return self._compress_cell(data) if len(data) >= _LONG else data.decode()
 
     def _refer(self, kind: str, text: str) -> str:
         if known := self._references.get(id(text)):

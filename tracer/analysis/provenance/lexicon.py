@@ -10,7 +10,7 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 from tracer.analysis.provenance.spelling import JOINERS, pieces, tokens
 
 LATEST_WORDS = 1000
-_SEEN_WORDS, _SEEN_CODES = 1 << 16, 1 << 13
+_SEEN_TOKENS = 1 << 16
 _FRESH_WORDS = 1 << 19
 _BUCKETS = 1 << 15
 _RECENT_BYTES = 1 << 17
@@ -98,10 +98,9 @@ class Lexicon:
         self._recent += b" " + line
         if len(self._recent) > _RECENT_BYTES:
             del self._recent[:-_RECENT_BYTES]
-        if len(self._vocabulary) > _SEEN_WORDS:
-            self._vocabulary.clear()
-        if len(self._codes) > _SEEN_CODES:
-            self._codes.clear()
+        for seen in (self._vocabulary, self._codes):
+            if len(seen) > _SEEN_TOKENS:
+                seen.clear()
         if len(self._fresh) > _FRESH_WORDS:
             self._pack()
 
