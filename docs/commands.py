@@ -19,12 +19,14 @@ Data goes to stdout and all else to stderr. Exit status 1 means findings or a fa
 
 
 def page() -> str:
-    root = click.Context(tracer, info_name="tracer", terminal_width=110, max_content_width=110)
+    root = click.Context(
+        tracer, info_name="tracer", terminal_width=110, max_content_width=110, **tracer.context_settings
+    )
     sections = []
     for name in tracer.list_commands(root):
         command = tracer.get_command(root, name)
         text = command.get_help(click.Context(command, root, name))
-        lines = [line for line in text.splitlines() if not line.lstrip().startswith("--help ")]
+        lines = [line for line in text.splitlines() if not line.lstrip().startswith("-h, --help ")]
         sections.append(f"## {name}\n\n```text\n{chr(10).join(lines).removesuffix('Options:').rstrip()}\n```\n")
     return "\n".join([_OPENING, *sections])
 
