@@ -33,12 +33,15 @@ _REST = {
     for kind, step_type in STEP_TYPES.items()
 }
 _OWN_BY_KIND = {kind: [name for name in _OWN if name in each.model_fields] for kind, each in STEP_TYPES.items()}
-_CELLS_OF = {kind: itemgetter("index", *names) for kind, names in _OWN_BY_KIND.items()}
+_FLAGS = ("failed", "context")
+_PLAIN_BY_KIND = {kind: [name for name in names if name not in _FLAGS] for kind, names in _OWN_BY_KIND.items()}
+_CELLS_OF = {kind: itemgetter("index", *names) for kind, names in _PLAIN_BY_KIND.items()}
 _FURTHER = {"call": ("call", "arguments"), "turn": USAGE, "attempt": USAGE}
 STEP_BY_KIND = {
-    kind: (*names, *_FURTHER.get(kind, ()), "label", "summary", "fields") for kind, names in _OWN_BY_KIND.items()
+    kind: (*names, *_FLAGS, *_FURTHER.get(kind, ()), "label", "summary", "fields")
+    for kind, names in _PLAIN_BY_KIND.items()
 }
-"""The columns that each kind fills. Python's sqlite3 takes ten times as long to bind `None` as to bind a number."""
+"""The columns that each kind fills. Python's sqlite3 takes ten times as long to bind `None` or a bool as a number."""
 
 
 def _cell(value: Any) -> Any:
@@ -73,7 +76,15 @@ def step_row(step: Step, packer: Packer) -> tuple[Any, ...]:
     else:
         rest = _others(step, rest, packer)
     cell = dump(rest) if kind == "decision" else packer.cell(rest)
-    return (*_CELLS_OF[kind](fields), *further, label_of(step), step.summary(), cell)
+    return (
+        *_CELLS_OF[kind](fields),
+        +fields["failed"],
+        +fields["context"],
+        *further,
+        label_of(step),
+        step.summary(),
+        cell,
+    )
 
 
 def storable_row(row: tuple[Any, ...]) -> tuple[Any, ...]:
