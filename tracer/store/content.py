@@ -39,9 +39,9 @@ class Packer:
         self._references: dict[int, tuple[str, str]] = {}
         self._arguments: dict[int, tuple[Any, str]] = {}
         self._params: tuple[dict[str, Any], Any] | None = None
-        self._compress_long = zstandard.ZstdCompressor(level=3).compress
-        # On a cell, the higher level would take half as long again and save 1%.
-        self._compress_cell = compressor(level=3).compress
+        # On values this short, level 3 would take a fifth longer and save 3%.
+        self._compress_long = zstandard.ZstdCompressor(level=1).compress
+        self._compress_cell = compressor(level=1).compress
         self.compress = compressor(level=6).compress
 
     def cell(self, packed: Any) -> str | bytes:
