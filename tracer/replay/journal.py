@@ -3,7 +3,8 @@
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from tracer.model import Decision, Run
 from tracer.record.exchange import Exchange
