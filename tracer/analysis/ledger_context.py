@@ -107,8 +107,7 @@ class Context(Watcher):
 
     def on_result(self, result: Result) -> None:
         index, tokens = result.index, result.tokens
-        self._held[index] = "results", tokens
-        self.size["results"] += tokens
+        self._hold(result, "results")
         self.stays[index] = Stay(tokens, len(self.prompts))
         heapq.heappush(self._by_size, (-tokens, index))
         self._by_age.append(index)

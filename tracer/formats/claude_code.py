@@ -37,7 +37,7 @@ def read(source: Source, _documents: Iterable[Any]) -> Iterator[Family]:
 def _build(source: Source) -> list[Run]:
     transcript, runs, begun, opening = Transcript(source), [], dict[str, _Replaying](), ""
     portions = transcript.portions()
-    for portion in source.ahead(portions) if transcript.final_session else portions:
+    for portion in source.ahead(portions) if source.can_read_ahead() and transcript.final_session else portions:
         key, chain = portion.key, portion.chain
         if not chain.has_answer:
             continue
@@ -196,7 +196,7 @@ class _Replaying:
             self._advance(entry)
             for block, duration in entry.results:
                 self._before_result(block, duration, entry)
-            self._builder.extend([WireMessage(_message(entry.kind, entry), entry.kind, entry.content)])
+            self._dialogue.hear(_message(entry.kind, entry))
         self._waiting.clear()
 
     def _before_result(self, block: Json, duration: float | None, entry: Entry) -> None:

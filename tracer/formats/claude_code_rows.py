@@ -113,7 +113,7 @@ class Transcript:
             for row in document if isinstance(document, list) else (document,):
                 self._rows += 1
                 try:
-                    self._take(row, source)
+                    self._take(row)
                 except (TypeError, AttributeError, LookupError):
                     source.damaged[source.line] = "a row of a transcript"
                 if not self._rows % _ROWS_AT_ONCE and self._is_long() and (session := self.final_session):
@@ -139,12 +139,12 @@ class Transcript:
         session, title = self._masker.json([str(session) if session else None, titles[-1]])
         return Portion(key, chain, session, title, caller_of(key, chain, self.callers), MAIN in self._chains, is_last)
 
-    def _take(self, row: Json, source: Source) -> None:
+    def _take(self, row: Json) -> None:
         kind, uuid = row.get("type"), row.get("uuid")
         if kind in _SPEAKERS:
             self._main_session = _main_session_in(row) or self._main_session
             if uuid not in self._places:
-                self._place(row, kind, uuid, source)
+                self._place(row, kind, uuid)
         elif kind == "summary":
             self._summaries[str(row.get("leafUuid"))] = str(row.get("summary"))
         elif kind in _TITLES:
@@ -156,15 +156,15 @@ class Transcript:
             self._setups[row["id"]] = self._setups[row["shapeHash"]]
         elif uuid is not None and uuid not in self._places:
             if kind != "system" and "message" in row:
-                source.warn(f"messages in rows of the unknown type {one_line(str(kind), 40)!r} were left out")
-            self._place(row, kind, uuid, source)
+                self._source.warn(f"messages in rows of the unknown type {one_line(str(kind), 40)!r} were left out")
+            self._place(row, kind, uuid)
 
-    def _place(self, row: Json, kind: Any, uuid: Any, source: Source) -> None:
+    def _place(self, row: Json, kind: Any, uuid: Any) -> None:
         key, follows = self._places.get(row.get("parentUuid") or row.get("logicalParentUuid") or "", _START)
         if row.get("isSidechain"):
             key = str(row.get("agentId") or key or uuid)
         else:
-            key = str(row["parent_tool_use_id"] or MAIN) if "parent_tool_use_id" in row else MAIN
+            key = str(row.get("parent_tool_use_id") or MAIN)
         if (growing := self._chains.get(key)) is None:
             growing = self._chains[key] = _Growing()
         if not (chain := growing.chain).facts:
@@ -176,7 +176,7 @@ class Transcript:
             follows = self._answer(row, growing, key, at)
         elif entry := self._user(row, growing, at) if kind == "user" else self._other(row):
             entry.started, entry.follows = at, follows
-            growing.add(entry, source)
+            growing.add(entry, self._source)
             if entry.kind == "attempt":
                 chain.has_answer = True
         if uuid is not None:

@@ -113,13 +113,14 @@ class Source:
         check_depth([step.arguments for step in steps if type(step) is Call])
         self._checked = run, len(run.steps)
 
-    def ahead(self, items: Iterator[Item]) -> Iterator[Item]:
-        """What a reader makes of the file. Another process makes it, if the file is long and the disk has room."""
+    def can_read_ahead(self) -> bool:
+        """Whether the file is long enough to repay another process, and the disk has room for what that makes."""
         size = self.path.stat().st_size
         has_room = self.scratch is not None and size > _WORTH_A_PROCESS and disk_usage(self.scratch).free > 3 * size
-        if not (has_room and can_fork()):
-            yield from items
-            return
+        return has_room and can_fork()
+
+    def ahead(self, items: Iterator[Item]) -> Iterator[Item]:
+        """What a reader makes of the file, made in another process. Only if `can_read_ahead`."""
 
         def with_notes() -> Iterator[tuple[Item, dict[str, None], dict[int, str]]]:
             told = 0

@@ -92,7 +92,7 @@ class Storing:
         """Each run, and whether another process has checked it. That copies what it reads, so it gets a few at once."""
         for start in range(0, len(family), _RUNS_A_FORK):
             runs = family[start : start + _RUNS_A_FORK]
-            is_worth_it = len(runs) > _RUNS_A_FORK // 2 and can_fork()
+            is_worth_it = self._checks is not None and len(runs) > _RUNS_A_FORK // 2 and can_fork()
             new = {id(run): run for run in runs if is_worth_it and self._is_short_and_new(run)}
             if self._checks is None or not new:
                 yield from zip(runs, repeat(False))

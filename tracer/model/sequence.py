@@ -95,8 +95,9 @@ class Steps(StepSource):
         self._steps.append(step)
 
     def add(self, step: Step) -> None:
-        """Append a step that was just made, and number it."""
-        step.index, step._siblings = len(self._steps), self
+        """Append a new step, and number it."""
+        step.index = len(self._steps)
+        step.bind(self)
         self._steps.append(step)
 
     def __len__(self) -> int:

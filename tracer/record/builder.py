@@ -71,7 +71,6 @@ class RunBuilder:
         self.setup: Setup | None = None
         self.last: Exchanged | None = None
         self.open_calls: dict[int, Call] = {}
-        self._setup_step: int | None = None
         self._declared: Params | None = None
         self._calls: dict[str, list[Call]] = {}
         self._attempts: list[int] = []
@@ -158,7 +157,7 @@ class RunBuilder:
         turn.first_byte_ms, turn.grouped_by = first_byte_ms, grouped_by  # a call with over 15 keywords is slow
         self._attempts = []
         self._count(usage)
-        self._add_exchange(turn, response, duration_ms)
+        self._add_exchange(turn, response)
         run.turn_count = number = run.turn_count + 1
         run.call_count += len(uses)
         run.model = reply.model or run.model
@@ -180,7 +179,7 @@ class RunBuilder:
         attempt = Attempt(request=request, model=partial.model, content=partial.content, usage=usage, **fields)
         if usage.total_tokens is not None:
             self._count(usage)
-        self._add_exchange(attempt, response, attempt.duration_ms)
+        self._add_exchange(attempt, response)
         self._attempts.append(attempt.index)
         self.run.model = self.run.model or attempt.model
         return attempt
@@ -260,12 +259,12 @@ class RunBuilder:
             self.on_step(step)
         return step
 
-    def _add_exchange(self, step: Exchanged, response: Response | None, duration_ms: float | None) -> None:
-        step.setup_step = self._setup_step
+    def _add_exchange(self, step: Exchanged, response: Response | None) -> None:
+        step.setup_step = None if self.setup is None else self.setup.index
         self.last = step
         if response is not None:
             self._responses[len(self.steps)] = response
-        self._add(step, None, duration_ms)
+        self._add(step, None, step.duration_ms)
 
     def _priced(self, api: Api, reply: Reply) -> tuple[Usage, str | None]:
         usage = reply.usage
@@ -288,7 +287,7 @@ class RunBuilder:
         loaded = [tool.model_dump(exclude_none=True) for tool in tools or () if not getattr(tool, "defer_loading", 0)]
         tokens = estimate(system or "") + (estimate(json.dumps(loaded)) if loaded else 0)
         self.setup = Setup(system=system, tools=tools, inline=inline, tokens=tokens)
-        self._setup_step = self._add(self.setup).index
+        self._add(self.setup)
 
     def _follow(self, messages: list[WireMessage]) -> bool:
         """Take what the client says after the one answer on offer, unless it speaks for the model too."""
@@ -362,7 +361,7 @@ class RunBuilder:
             id=call_id,
             name=name,
             arguments=arguments,
-            setup_step=self._setup_step,
+            setup_step=None if self.setup is None else self.setup.index,
             parallel=parallel,
         )
         self._calls.setdefault(call_id, []).append(call)

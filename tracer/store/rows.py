@@ -63,18 +63,18 @@ def step_row(step: Step, packer: Packer) -> tuple[Any, ...]:
     fields = vars(step)
     kind = fields["kind"]
     rest = {name: fields[name] for name, default in _REST[kind] if fields[name] != default}
-    call = fields.get("id") or fields.get("call")
-    if call and not call.isascii() and storable(call) != call:  # the column cannot hold it, and pairing needs it exact
-        rest["call"] = call
     further: Iterable[Any] = ()
     if "request" in fields:
         further, rest = vars(fields["usage"]).values(), _exchanged(fields["request"], rest, packer)
     elif kind == "call":
-        further, rest = (call or "", packer.arguments_cell(fields["arguments"])), packer.pack(rest)
+        further, rest = (fields["id"], packer.arguments_cell(fields["arguments"])), packer.pack(rest)
     elif kind == "result" and type(fields["content"]) is str:
         rest = packer.pack(rest)
     else:
         rest = _others(step, rest, packer)
+    call = fields.get("id") or fields.get("call")
+    if call and not call.isascii() and storable(call) != call:  # the column cannot hold it, and pairing needs it exact
+        rest["call"] = packer.pack(call)
     cell = dump(rest) if kind == "decision" else packer.cell(rest)
     return (
         *_CELLS_OF[kind](fields),
@@ -109,8 +109,6 @@ def _others(step: Step, rest: Json, packer: Packer) -> Json:
         # The view reads these fields as they stand, which rules out references.
         rest.update({name: getattr(step, name).replace(MARK, "\ufffd") for name in ("rule", "reason", "by")})
         rest.update(evidence=packer.pack(step.evidence), arguments=packer.document(step.arguments))
-        if "call" in rest:
-            rest["call"] = packer.pack(rest["call"])
     else:
         rest = {name: packer.whole(v, _LARGE) if isinstance(v, list) else packer.pack(v) for name, v in rest.items()}
     return rest
