@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 import msgspec
+from msgspec import to_builtins
 
 _encode, _encode_sorted = msgspec.json.Encoder().encode, msgspec.json.Encoder(order="deterministic").encode
 decode_plain = msgspec.json.Decoder().decode
@@ -15,7 +16,7 @@ def encode(value: Any, *, sort_keys: bool = False) -> bytes:
     try:
         return _encode_sorted(value) if sort_keys else _encode(value)
     except UnicodeEncodeError:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys, default=to_builtins)
         return text.encode(errors="backslashreplace")
 
 

@@ -15,7 +15,7 @@ def printable(text: str) -> str:
 def one_line(text: str, width: int = 120) -> str:
     """The start of `text` as one printable line. The cost does not depend on the text's length."""
     head = text[: width * 3]
-    line = " ".join(head.split())
+    line = " ".join(head.split())[: width + 1]
     line = line if line.isprintable() else printable(line)
     return line if len(line) <= width and len(head) == len(text) else line[: width - 1] + "…"
 

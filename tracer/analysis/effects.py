@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal
 
-from tracer.analysis.patterns import lazy
+from tracer.analysis.patterns import Phrases, lazy
 from tracer.model import Call, Tool
 
 Effect = Literal["read", "write", "unknown"]
@@ -54,7 +54,7 @@ _READING_GIT = word_set("status log diff show blame grep ls-files rev-parse")
 _WRITING_GIT = word_set("add commit push merge rebase reset checkout apply rm mv")
 _QUOTED = lazy(r"'[^']*'|\"(?:[^\"\\]|\\.)*\"|\\.")
 _HARMLESS_REDIRECT = lazy(r"\d?>\s*(?:&\d|/dev/null)")
-_HIDDEN_WORK = lazy(r"\$\(|`|<\(|<<|\s-(?:exec|delete|ok|fprint|fls|-output|-pre\b|-open-files)")
+_HIDDEN_WORK = Phrases(r"\$\(|`|<\(|<<|\s-(?:exec|delete|ok|fprint|fls|-output|-pre\b|-open-files)")
 _SQL_WRITE = lazy(r"\s*(?:insert\s+into|update\s+\S+\s+set|delete\s+from|(?:drop|alter|create)\s+table)\b", re.I)
 _SQL_READ = lazy(r"\s*select\b(?!.*(?:\binto\b|;\s*\S))", re.I | re.S)
 _LONGEST_COMMAND = 2000
@@ -160,12 +160,13 @@ def _of_arguments(arguments: dict[str, Any], named: Effect | None) -> Effect | N
 
 
 def _of_shell(command: str) -> Effect:
-    if _HIDDEN_WORK.search(command):
+    if _HIDDEN_WORK.occur_in(command):
         return "unknown"
-    bare = _HARMLESS_REDIRECT.sub("", _QUOTED.sub("_", command))
-    if ">" in bare:
+    bare = _QUOTED.sub("_", command) if "'" in command or '"' in command or "\\" in command else command
+    if ">" in bare and ">" in (bare := _HARMLESS_REDIRECT.sub("", bare)):
         return "write"
-    effects = {_of_program(*words[:2]) for part in re.split(r"[;&|\n]", bare) if (words := part.split())}
+    parts = bare.replace(";", "\n").replace("&", "\n").replace("|", "\n").split("\n")
+    effects = {_of_program(*words[:2]) for part in parts if (words := part.split(None, 2))}
     return "write" if "write" in effects else "read" if effects == {"read"} else "unknown"
 
 

@@ -48,5 +48,11 @@ class Phrases:
 
     @cached_property
     def _matches(self) -> Callable[[str | bytes], bool]:
-        pattern = re.sub(r"\\.", lambda escape: _ROUGHLY.get(escape[0], escape[0]), self.pattern)
+        pattern = re.sub(r"\\.|\[(?:\\.|[^]])+]", _roughly, self.pattern)
         return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")).isinstance_python
+
+
+def _roughly(part: re.Match[str]) -> str:
+    """For an escape or a class. One with `\\w` holds both cases already, and folding it would take milliseconds."""
+    rough = re.sub(r"\\.", lambda escape: _ROUGHLY.get(escape[0], escape[0]), part[0])
+    return f"(?-i:{rough})" if r"\w" in part[0] else rough

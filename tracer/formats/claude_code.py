@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tracer.formats.claude_code_entries import MAIN, Chain, Entry, Portion, caller_of
-from tracer.formats.claude_code_rows import Transcript, is_row
+from tracer.formats.claude_code_fields import is_row
+from tracer.formats.claude_code_rows import Transcript
 from tracer.formats.dialogue import Dialogue, Family, elapsed_ms, run_id
 from tracer.formats.source import Source
 from tracer.model import Decision, Json, Run, blocks_of, text_of

@@ -1,6 +1,7 @@
 """A Claude Code transcript between its rows and its runs."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -27,7 +28,7 @@ class Entry(msgspec.Struct, gc=False):
     """How far into the file it stands."""
     follows: int = 0
     """The number of the answer that it comes after."""
-    results: tuple[tuple[Block, float | None], ...] = ()
+    results: Sequence[tuple[Block, float | None]] = ()
     """Each with the milliseconds since its call."""
     injected: bool = False
     fields: Json | None = None

@@ -10,60 +10,26 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, TypedDict
-
-import msgspec
+from typing import Any, Literal
 
 from tracer import jsonio
 from tracer.formats.claude_code_entries import MAIN, Caller, Chain, Entry, Portion, caller_of
+from tracer.formats.claude_code_fields import SPEAKERS, Row, decode
 from tracer.formats.dialogue import elapsed_ms, moment
 from tracer.formats.source import Source
-from tracer.model import Block, Json, blocks_of, text_of
+from tracer.model import blocks_of, text_of
 from tracer.record.secrets import Masker
 from tracer.text import one_line
 from tracer.wire import ANTHROPIC, Params
 
 _START = MAIN, 0
-_SPEAKERS = ("assistant", "user")
 _OPEN_ANSWERS = 50
 """Rows join an answer until this many others have begun. After that, new content under its id is a new answer."""
 _ROWS_AT_ONCE = 500
-_TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customTitle"}  # the best last
+_TITLES = {"summary": "summary", "ai-title": "ai_title", "custom-title": "custom_title"}  # the best last
 _DENIED = ("The user doesn't want to proceed with this tool use", "Permission to use ", "Claude requested permissions")
 _NEVER_SHOWN = ("prompt_snapshot", "hook_cancelled", "command_permissions")
 _STATUS = re.compile(r"API Error: (\d{3})\b")
-
-
-class _Outcome(TypedDict, total=False):
-    agentId: Any
-
-
-_USED = (
-    *("type", "subtype", "uuid", "parentUuid", "logicalParentUuid", "timestamp", "sessionId", "session_id", "cwd"),
-    *("gitBranch", "isSidechain", "agentId", "parent_tool_use_id", "message", "requestId", "isMeta", "attachment"),
-    *("isCompactSummary", "isApiErrorMessage", "apiErrorStatus", "error", "leafUuid", *_TITLES.values()),
-    *("rendered", "id", "shape", "shapeHash", "requestRef", "permissionDecision"),
-)
-# Fields that are not named are skipped unparsed; `toolUseResult` alone is often half of a file.
-_FIELDS = {**dict.fromkeys(_USED, Any), "toolUseResult": _Outcome | list[Any] | str | None}
-_decode_used = msgspec.json.Decoder(TypedDict("Row", _FIELDS, total=False)).decode  # type: ignore[operator]
-
-
-def _decode(line: bytes) -> Any:
-    try:
-        return _decode_used(line)
-    except (msgspec.DecodeError, UnicodeError):
-        return jsonio.decode(line)
-
-
-def is_row(first: Any) -> bool:
-    if isinstance(first, list):
-        return any(map(is_row, first[:1]))
-    if not isinstance(first, dict) or "type" not in first:
-        return False
-    return any(key in first for key in ("sessionId", "parentUuid", "leafUuid", "isSnapshotUpdate")) or (
-        "session_id" in first and first["type"] in ("system", "assistant", "user")
-    )
 
 
 @dataclass
@@ -109,11 +75,11 @@ class Transcript:
     def portions(self) -> Iterator[Portion]:
         """One for each chain. A long main chain comes in several, so that work on it can start while it is read."""
         source, session = self._source, None
-        for document in source.documents(_decode):
-            for row in document if isinstance(document, list) else (document,):
+        for document in source.documents(decode):
+            for row in document if type(document) is list else (document,):
                 self._rows += 1
                 try:
-                    self._take(row)
+                    self._take(row if type(row) is Row else Row.of(row))
                 except (TypeError, AttributeError, LookupError):
                     source.damaged[source.line] = "a row of a transcript"
                 if not self._rows % _ROWS_AT_ONCE and self._is_long() and (session := self.final_session):
@@ -126,8 +92,8 @@ class Transcript:
         """What `_main_session` will come to, if the end of the file tells. The run's id depends on it."""
         for line in reversed(self._source.last_lines()):
             with contextlib.suppress(ValueError, RecursionError, AttributeError):
-                if session := _main_session_in(_decode(line)):
-                    return session
+                if (row := Row.of(jsonio.decode(line))).is_main and row.session:
+                    return row.session
         return None
 
     def _is_long(self) -> bool:
@@ -139,52 +105,50 @@ class Transcript:
         session, title = self._masker.json([str(session) if session else None, titles[-1]])
         return Portion(key, chain, session, title, caller_of(key, chain, self.callers), MAIN in self._chains, is_last)
 
-    def _take(self, row: Json) -> None:
-        kind, uuid = row.get("type"), row.get("uuid")
-        if kind in _SPEAKERS:
-            self._main_session = _main_session_in(row) or self._main_session
+    def _take(self, row: Row) -> None:
+        kind, uuid = row.type, row.uuid
+        if kind in SPEAKERS:
+            if row.session_id != self._main_session or row.printed_session_id:
+                self._main_session = (row.is_main and row.session) or self._main_session
             if uuid not in self._places:
-                self._place(row, kind, uuid)
+                self._place(row)
         elif kind == "summary":
-            self._summaries[str(row.get("leafUuid"))] = str(row.get("summary"))
+            self._summaries[str(row.leaf_uuid)] = str(row.summary)
         elif kind in _TITLES:
-            self._titles[kind] = str(row.get(_TITLES[kind]))
+            self._titles[kind] = str(getattr(row, _TITLES[kind]))
         elif kind == "api-request-shape":
-            shape = self._masker.params(row["shape"])
-            self._setups[row["shapeHash"]] = ANTHROPIC.read_params(shape)
-        elif kind == "api-request" and row.get("shapeHash") in self._setups:
-            self._setups[row["id"]] = self._setups[row["shapeHash"]]
+            self._setups[row.shape_hash] = ANTHROPIC.read_params(self._masker.params(row.shape))
+        elif kind == "api-request" and row.shape_hash in self._setups:
+            self._setups[row.id] = self._setups[row.shape_hash]
         elif uuid is not None and uuid not in self._places:
-            if kind != "system" and "message" in row:
+            if kind != "system" and row.message is not None:
                 self._source.warn(f"messages in rows of the unknown type {one_line(str(kind), 40)!r} were left out")
-            self._place(row, kind, uuid)
+            self._place(row)
 
-    def _place(self, row: Json, kind: Any, uuid: Any) -> None:
-        key, follows = self._places.get(row.get("parentUuid") or row.get("logicalParentUuid") or "", _START)
-        if row.get("isSidechain"):
-            key = str(row.get("agentId") or key or uuid)
-        else:
-            key = str(row.get("parent_tool_use_id") or MAIN)
+    def _place(self, row: Row) -> None:
+        key, follows = self._places.get(row.parent_uuid or row.logical_parent_uuid or "", _START)
+        key = str(row.agent_id or key or row.uuid) if row.is_sidechain else str(row.parent_tool_use_id or MAIN)
         if (growing := self._chains.get(key)) is None:
             growing = self._chains[key] = _Growing()
         if not (chain := growing.chain).facts:
-            chain.facts = self._masker.json({name: str(row[name]) for name in ("cwd", "gitBranch") if row.get(name)})
+            facts = {"cwd": row.cwd, "gitBranch": row.git_branch}
+            chain.facts = self._masker.json({name: str(fact) for name, fact in facts.items() if fact})
         if self._main_session is None:
-            self._any_session = _session_in(row) or self._any_session
-        at = moment(row.get("timestamp"))
-        if kind == "assistant" and row["message"].get("model") != "<synthetic>":
+            self._any_session = row.session or self._any_session
+        at = moment(row.timestamp)
+        if row.type == "assistant" and row.message.get("model") != "<synthetic>":
             follows = self._answer(row, growing, key, at)
-        elif entry := self._user(row, growing, at) if kind == "user" else self._other(row):
+        elif entry := self._user(row, growing, at) if row.type == "user" else self._other(row):
             entry.started, entry.follows = at, follows
             growing.add(entry, self._source)
             if entry.kind == "attempt":
                 chain.has_answer = True
-        if uuid is not None:
-            self._places[uuid] = key, follows
+        if row.uuid is not None:
+            self._places[row.uuid] = key, follows
 
-    def _answer(self, row: Json, growing: _Growing, key: str, at: float | None) -> int:
+    def _answer(self, row: Row, growing: _Growing, key: str, at: float | None) -> int:
         """Returns the answer's number."""
-        message, request_id = self._masker.json([row["message"], row.get("requestId", "")])
+        message, request_id = self._masker.json([row.message, row.request_id])
         blocks = blocks_of(message["content"])
         identity = message.get("id") or f"row {self._rows}"
         entry = growing.answers.get(identity)
@@ -194,7 +158,7 @@ class Transcript:
             entry = None
         if entry is None:
             entry = Entry("turn", [], number=self._rows, started=at, request_id=request_id or None)
-            entry.setup = self._setups.get(row.get("requestRef") or "")
+            entry.setup = self._setups.get(row.request_ref or "")
             growing.add(entry, self._source)
             growing.open_answers.append(entry)
             growing.answers[identity], growing.chain.has_answer = entry, True
@@ -206,73 +170,64 @@ class Transcript:
                 continue
             if block.get("type") == "tool_use":
                 growing.called_at[block["id"]] = at
-                self._note_caller(block, key)
+                if type(arguments := block.get("input")) is dict and type(prompt := arguments.get("prompt")) is str:
+                    caller = Caller(key, str(block["id"]), str(arguments.get("description") or ""))
+                    self.callers[caller.call] = self.callers[prompt] = caller
             content.append(block)
         # Every row repeats the usage, and the last has the final figures.
         entry.fields, entry.ended = message, at
         return entry.number
 
-    def _note_caller(self, call: Block, key: str) -> None:
-        arguments = call.get("input")
-        if isinstance(arguments, dict) and isinstance(prompt := arguments.get("prompt"), str):
-            caller = Caller(key, str(call["id"]), str(arguments.get("description") or ""))
-            self.callers[caller.call] = self.callers[prompt] = caller
-
-    def _other(self, row: Json) -> Entry | None:
-        kind = row.get("type")
+    def _other(self, row: Row) -> Entry | None:
+        kind = row.type
         if kind == "assistant":
-            content = self._masker.json(blocks_of(row["message"].get("content")))
-            if not row.get("isApiErrorMessage"):  # such as the words of an answer that the user interrupted
+            content = self._masker.json(blocks_of(row.message.get("content")))
+            if not row.is_api_error_message:  # such as the words of an answer that the user interrupted
                 return Entry("assistant", content)
             status = _STATUS.search(text := text_of(content))
-            return _attempt(row.get("apiErrorStatus") or (status and int(status[1])), text)
+            return _attempt(row.api_error_status or (status and int(status[1])), text)
         if kind == "attachment":
             return self._attachment(row)
-        if row.get("subtype") == "api_error":
-            error = row["error"] if isinstance(row.get("error"), dict) else {}
+        if row.subtype == "api_error":
+            error = row.error if isinstance(row.error, dict) else {}
             words = ": ".join(_strings(error.get("error") or error.get("cause") or error.get("message")))
             return _attempt(error.get("status"), self._masker.text(words))
         return None
 
-    def _user(self, row: Json, growing: _Growing, at: float | None) -> Entry:
-        content = self._masker.json(blocks_of(row["message"].get("content")))
-        results = [block for block in content if block.get("type") == "tool_result"]
-        if not results:
+    def _user(self, row: Row, growing: _Growing, at: float | None) -> Entry:
+        content = self._masker.json(blocks_of(row.message.get("content")))
+        timed = [
+            (block, elapsed_ms(growing.called_at.get(str(block.get("tool_use_id"))), at))
+            for block in content
+            if block.get("type") == "tool_result"
+        ]
+        kind: Literal["summary", "user"] = "summary" if row.is_compact_summary else "user"
+        entry = Entry(kind, content, results=timed, injected=bool(row.is_meta))
+        if not timed:
             growing.chain.prompt = growing.chain.prompt or text_of(content)
-        elif caller := self.callers.get(results[0].get("tool_use_id", "")):
-            outcome = row.get("toolUseResult")
-            if isinstance(outcome, dict) and outcome.get("agentId"):
-                self.callers.setdefault(outcome["agentId"], caller)
-        kind: Literal["summary", "user"] = "summary" if row.get("isCompactSummary") else "user"
-        timed = [(each, elapsed_ms(growing.called_at.get(str(each.get("tool_use_id"))), at)) for each in results]
-        entry = Entry(kind, content, results=tuple(timed), injected=bool(row.get("isMeta")))
-        if len(results) == 1 and results[0].get("is_error"):
-            refused = (row.get("permissionDecision") or {}).get("decision") == "reject"
-            entry.denied = refused or text_of(blocks_of(results[0].get("content"))).startswith(_DENIED)
+            return entry
+        result, outcome = timed[0][0], row.tool_use_result
+        agent = isinstance(outcome, dict) and outcome.get("agentId")
+        if agent and (caller := self.callers.get(result.get("tool_use_id", ""))):
+            self.callers.setdefault(agent, caller)
+        if result.get("is_error") and len(timed) == 1:
+            refused = (row.permission_decision or {}).get("decision") == "reject"
+            entry.denied = refused or text_of(blocks_of(result.get("content"))).startswith(_DENIED)
         return entry
 
-    def _attachment(self, row: Json) -> Entry | None:
+    def _attachment(self, row: Row) -> Entry | None:
         """Newer versions log the words that the model saw, and older ones only the data behind them."""
-        attachment = row["attachment"]
+        attachment = row.attachment
         kind = attachment.get("type")
         if kind == "queued_command":
             return Entry("user", self._masker.json(blocks_of(attachment.get("prompt"))), injected=True)
-        if row.get("rendered"):
-            blocks = [block for each in row["rendered"] for block in blocks_of(each.get("content"))]
+        if row.rendered:
+            blocks = [block for each in row.rendered for block in blocks_of(each.get("content"))]
             return Entry("system", self._masker.json(blocks))
         if kind in _NEVER_SHOWN:
             return None
         text = "\n".join(dict.fromkeys(_strings(attachment)))
         return Entry("system", blocks_of(self._masker.text(f"[{kind}]\n{text}"))) if text else None
-
-
-def _session_in(row: Json) -> Any:
-    return row.get("sessionId") or row.get("session_id")
-
-
-def _main_session_in(row: Json) -> Any:
-    is_main = row.get("type") in _SPEAKERS and not (row.get("isSidechain") or row.get("parent_tool_use_id"))
-    return _session_in(row) if is_main else None
 
 
 def _attempt(status: Any, error: str) -> Entry:

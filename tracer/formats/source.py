@@ -6,13 +6,16 @@ import gzip
 import json
 import os
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from io import BufferedIOBase, BytesIO
 from itertools import chain, islice
 from pathlib import Path
 from shutil import disk_usage
 from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from tracer import jsonio
 from tracer.collector import leave
@@ -51,7 +54,7 @@ def too_deep() -> LimitError:
 
 
 def check_depth(*values: Any) -> None:
-    level: Sequence[Any] = values
+    level = [astuple(each) if isinstance(each, Struct) else each for each in values]
     for _ in range(DEEPEST):
         # The items of all the level's lists and dicts, at C speed. Strings and numbers refer to nothing.
         if not (level := gc.get_referents(*level)):

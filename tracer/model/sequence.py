@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
-from tracer.model.steps import Step
+from tracer.model.steps import STEP_TYPES, Step
 
 S = TypeVar("S", bound=Step)
-_LABELS = {"message": "role", "decision": "verdict", "notice": "reason"}
+LABELS = dict.fromkeys(STEP_TYPES, "name") | {"message": "role", "decision": "verdict", "notice": "reason"}
+"""The field that gives each kind's `Row.label`, if it has that field."""
 
 
 class Row(NamedTuple):
@@ -31,7 +32,7 @@ class Row(NamedTuple):
             step.index,
             step.kind,
             step.turn,
-            label_of(step),
+            fields.get(LABELS[step.kind]),
             step.summary(),
             step.failed,
             step.context,
@@ -39,11 +40,6 @@ class Row(NamedTuple):
             fields.get("duration_ms"),
             fields.get("parallel"),
         )
-
-
-def label_of(step: Step) -> str | None:
-    fields = vars(step)
-    return fields.get(_LABELS.get(fields["kind"], "name"))
 
 
 class StepSource(Sequence[Step]):

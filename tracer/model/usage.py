@@ -35,9 +35,13 @@ class Usage(BaseModel):
         return None if prompt is None or self.output_tokens is None else prompt + self.output_tokens
 
     def costing(self, cost_usd: float | None) -> "Usage":
-        costed = _usage()
-        costed.__dict__.update(self.__dict__, cost_usd=cost_usd)
-        return costed
+        return _usage(
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            cache_read_tokens=self.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens,
+            cost_usd=cost_usd,
+        )
 
     def __add__(self, other: "Usage") -> "Usage":
         return summed((self, other))

@@ -116,14 +116,14 @@ class IgnoredResult(Rule):
         call, reads = self.calls.by_step[index], self.calls.effects[index] == "read"
         if reads and not self._undone:
             return
-        action = action_of(call) if reads else _work_of(call)
-        if result.failed or (action == _TESTS and _TESTS_FAILED.search(result.text[-500:])):
+        if result.failed or (not reads and _shows_failed_tests(call, result.text[-500:])):
             if not reads:
-                self._remember(action, Undone(call, result.index, "failed", result.summary()))
+                self._remember(_work_of(call), Undone(call, result.index, "failed", result.summary()))
         elif looks_pending(result):
             if not reads:
-                self._remember(action, Undone(call, result.index, _RUNNING, result.summary()))
+                self._remember(_work_of(call), Undone(call, result.index, _RUNNING, result.summary()))
         elif self._undone:
+            action = action_of(call) if reads else _work_of(call)
             # Another tool may have done the same work, and any answer that is not "still running" may end a job.
             self._undone = {
                 name: undone
@@ -223,6 +223,10 @@ def _work_of(call: Call) -> str:
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
     command = str(arguments.get("command") or arguments.get("cmd") or arguments.get("code") or "")[:300]
     return _TESTS if _RUNS_TESTS.occur_in(f"{call.name} {command}") else claims.deed_of(command) or action_of(call)
+
+
+def _shows_failed_tests(call: Call, end: str) -> bool:
+    return ("fail" in end or "FAILED" in end) and _work_of(call) == _TESTS and _TESTS_FAILED.search(end) is not None
 
 
 def _alike(undone: Undone, call: Call) -> bool:

@@ -74,6 +74,7 @@ def _prepare(connection: sqlite3.Connection, path: Path | None, deadline: float)
 
 
 def _migrate(connection: sqlite3.Connection) -> None:
+    connection.execute("PRAGMA page_size = 8192")  # half as many reads and writes, and less is left empty
     connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
     connection.execute("PRAGMA journal_mode = WAL")
     with transaction(connection):

@@ -5,7 +5,7 @@ message that the client sends.
 """
 
 import hashlib
-from base64 import urlsafe_b64encode
+from binascii import b2a_base64
 from collections.abc import Callable
 from typing import Any
 
@@ -15,11 +15,9 @@ from tracer import jsonio
 from tracer.store.compression import compressor, decompress
 
 MARK = "\x1a"
-"""Starts a reference. A string that happens to start with it is always stored as content, so none is ambiguous."""
+"""Starts a reference. A string that happens to hold it is always stored as content, so none is ambiguous."""
 _ESCAPED_MARK = "\\u001a"
 _LONG, _LONG_MESSAGE = 256, 400
-_NOT_WORTH_A_LOOK = 400
-"""JSON shorter than this hardly holds a long value."""
 _CONTAINERS = (dict, list)
 _ARGUMENTS = ("input", "arguments")
 _TEXT, _JSON, _PLAIN_JSON = "t", "j", "p"  # the first letter of a key
@@ -41,12 +39,17 @@ class Packer:
         self._params: tuple[dict[str, Any], Any] | None = None
         # On values this short, level 3 would take a fifth longer and save 3%.
         self._compress_long = zstandard.ZstdCompressor(level=1).compress
-        self._compress_cell = compressor(level=1).compress
+        # Level -1 builds no Huffman table, which is half the work for a cell, and saves a tenth.
+        self._compress_cell = compressor(level=-1).compress
         self.compress = compressor(level=6).compress
 
     def cell(self, packed: Any) -> str | bytes:
         """A packed value for a column that no view reads."""
-        return self._cell_of(jsonio.encode(packed))
+        data = jsonio.encode(packed)
+        return self._compress_cell(data) if len(data) >= _LONG else data.decode()
+
+    def text(self, text: str) -> str:
+        return self._refer(_TEXT, text) if len(text) >= _LONG or MARK in text else text
 
     def pack(self, value: Any) -> Any:
         kind = type(value)
@@ -57,18 +60,17 @@ class Packer:
                     packed[key] = self.arguments(each)
                 elif type(each) is str:
                     if len(each) >= _LONG or MARK in each:
-                        packed[key] = self.pack(each)
+                        packed[key] = self._refer(_TEXT, each)
                 elif type(each) in _CONTAINERS:
                     packed[key] = self.pack(each)
             return packed
         if kind is str:
-            return self._refer(_TEXT, value) if len(value) >= _LONG or value[:1] == MARK else value
+            return self.text(value)
         return list(map(self.pack, value)) if kind is list else value
 
     def message(self, message: dict[str, Any]) -> str | bytes:
         """The cell for a message. A long one goes to the content, since other runs may start with it too."""
-        data = jsonio.encode(self.pack(message))
-        return dump(self._refer(_JSON, data.decode())) if len(data) >= _LONG_MESSAGE else self._cell_of(data)
+        return self.cell(self.whole(message, _LONG_MESSAGE))
 
     def arguments(self, value: Any) -> Any:
         """A call's arguments stay in one piece and uncompressed, so that the `calls` view can show them."""
@@ -85,10 +87,8 @@ class Packer:
 
     def whole(self, value: Any, longest: int) -> Any:
         """Pack a value, and store what is left as content too if it is still long."""
-        text = dump(value)
-        if len(text) >= _NOT_WORTH_A_LOOK or _ESCAPED_MARK in text:
-            text = dump(value := self.pack(value))
-        return self._refer(_JSON, text) if len(text) >= longest else value
+        data = jsonio.encode(packed := self.pack(value))
+        return self._refer(_JSON, data.decode()) if len(data) >= longest else packed
 
     def document(self, value: Any) -> Any:
         """Store a value in one piece. Many short texts, as in tool definitions, compress better together."""
@@ -105,14 +105,11 @@ class Packer:
             self._params = params, self._refer(_JSON, text) if len(text) >= 80 else packed
         return self._params[1]
 
-    def _cell_of(self, data: bytes) -> str | bytes:
-        return self._compress_cell(data) if len(data) >= _LONG else data.decode()
-
     def _refer(self, kind: str, text: str) -> str:
         if known := self._references.get(id(text)):
             return known[1]
         data = text.encode(errors="surrogatepass")
-        key = kind + urlsafe_b64encode(hashlib.sha256(data).digest()[:15]).decode()
+        key = kind + b2a_base64(hashlib.sha256(data).digest()[:15], newline=False).decode()
         if key not in self._known and key not in self.content:
             self.content[key] = text if kind == _PLAIN_JSON else self._compress_long(data)
         if kind == _TEXT:

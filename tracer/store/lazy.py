@@ -10,11 +10,12 @@ from tracer.errors import TracerError
 from tracer.model import Json, Response, Row, Step, StepSource
 from tracer.store.compression import decompress
 from tracer.store.content import Unpacker
-from tracer.store.rows import STEP, answer_of, step_of
+from tracer.store.rows import STEP, message_of, step_of
 from tracer.store.schema import LAST_PLACE, SHIFT
 
 _PAGE = 500
 _REMEMBERED = 64
+_STEP_ROWS = f"SELECT place, {', '.join(STEP)} FROM step_rows WHERE place BETWEEN ? AND ?"
 
 
 class RunReader:
@@ -32,6 +33,9 @@ class RunReader:
         if len(rows) < stop - start:
             raise _deleted()
         return rows
+
+    def step_rows(self, start: int, stop: int) -> list[Any]:
+        return self.all_between(_STEP_ROWS, start, stop)
 
     def _content(self, key: str) -> Any:
         row = self._connection.execute("SELECT body FROM content WHERE key = ?", (key,)).fetchone()
@@ -58,7 +62,7 @@ class StoredSteps(StepSource):
 
     def __iter__(self) -> Iterator[Step]:
         for start in range(0, self._length, _PAGE):
-            for row in self._select(start, min(start + _PAGE, self._length)):
+            for row in self._reader.step_rows(start, min(start + _PAGE, self._length)):
                 yield self._step(row)
 
     @overload
@@ -96,12 +100,8 @@ class StoredSteps(StepSource):
     def _one(self, index: int) -> Step:
         return self._latest.get(index) or self._read(index, index + 1)[0]
 
-    def _select(self, start: int, stop: int) -> list[Any]:
-        sql = f"SELECT place, {', '.join(STEP)} FROM step_rows WHERE place BETWEEN ? AND ?"
-        return self._reader.all_between(sql, start, stop)
-
     def _read(self, start: int, stop: int) -> list[Step]:
-        return [self._step(row) for row in self._select(start, stop)]
+        return [self._step(row) for row in self._reader.step_rows(start, stop)]
 
     def _step(self, row: tuple[Any, ...]) -> Step:
         step = step_of(row, self._reader.unpacker)
@@ -131,11 +131,10 @@ class StoredMessages(Sequence[Json]):
         if isinstance(chosen, range):
             return [self[each] for each in chosen]
         sql = "SELECT body FROM message_rows WHERE place BETWEEN ? AND ?"
-        cell, load = self._reader.all_between(sql, chosen, chosen + 1)[0][0], self._reader.unpacker.load
-        if not isinstance(cell, int):
-            return cast(Json, load(cell))
-        sql = "SELECT fields FROM step_rows WHERE place BETWEEN ? AND ?"
-        return answer_of(load(self._reader.all_between(sql, cell, cell + 1)[0][0])["content"])
+        cell, unpacker = self._reader.all_between(sql, chosen, chosen + 1)[0][0], self._reader.unpacker
+        if isinstance(cell, int):
+            return message_of(vars(step_of(self._reader.step_rows(cell, cell + 1)[0], unpacker)))
+        return cast(Json, unpacker.load(cell))
 
 
 class StoredResponses(Mapping[int, Response]):

@@ -4,11 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
+from msgspec.structs import asdict
+
 from tracer import jsonio
-from tracer.model import STEP_TYPES, Call, Decision, Finding, Json, Request, Result, Run, Setup, Step, Turn, Usage
-from tracer.model.sequence import label_of
+from tracer.model import STEP_TYPES, Call, Decision, Finding, Json, Request, Result, Run, Setup, Step, Usage
+from tracer.model.sequence import LABELS
 from tracer.store.content import MARK, Packer, Unpacker, dump
 from tracer.store.schema import LAST_PLACE
+from tracer.store.sparse import Sparse
 from tracer.text import storable
 
 USAGE = tuple(Usage.model_fields)
@@ -22,23 +25,22 @@ _OWN = (
 )
 STEP = (*_OWN, *USAGE, "label", "summary", "arguments", "fields")
 _LARGE = 1000
+_SAID = ("turn", "result")
 _COLUMNS_BY_OTHER_NAMES = {Call: ("id", "name", "arguments"), Result: ("name",)}
-# Each kind's fields that have no column, with the value that need not be stored.
 _REST = {
-    kind: [
-        (name, None if field.is_required() else field.get_default(call_default_factory=True))
-        for name, field in step_type.model_fields.items()
-        if name not in (*_OWN, "index", "usage", "request", *_COLUMNS_BY_OTHER_NAMES.get(step_type, ()))
-    ]
-    for kind, step_type in STEP_TYPES.items()
+    kind: Sparse.of(each, without=(*_OWN, "index", "usage", *_COLUMNS_BY_OTHER_NAMES.get(each, ())))
+    for kind, each in STEP_TYPES.items()
 }
+"""Each kind's fields that have no column."""
+_REQUEST = Sparse.of(Request)
 _OWN_BY_KIND = {kind: [name for name in _OWN if name in each.model_fields] for kind, each in STEP_TYPES.items()}
 _FLAGS = ("failed", "context")
 _PLAIN_BY_KIND = {kind: [name for name in names if name not in _FLAGS] for kind, names in _OWN_BY_KIND.items()}
 _CELLS_OF = {kind: itemgetter("index", *names) for kind, names in _PLAIN_BY_KIND.items()}
+_figures_of = itemgetter(*USAGE)
 _FURTHER = {"call": ("call", "arguments"), "turn": USAGE, "attempt": USAGE}
 STEP_BY_KIND = {
-    kind: (*names, *_FLAGS, *_FURTHER.get(kind, ()), "label", "summary", "fields")
+    kind: (*names, *_FURTHER.get(kind, ()), *_FLAGS, "label", "summary", "fields")
     for kind, names in _PLAIN_BY_KIND.items()
 }
 """The columns that each kind fills. Python's sqlite3 takes ten times as long to bind `None` or a bool as a number."""
@@ -61,57 +63,53 @@ def header_of(row: Mapping[str, Any]) -> Json:
 def step_row(step: Step, packer: Packer) -> tuple[Any, ...]:
     """Its index, then the columns that `STEP_BY_KIND` has for it."""
     fields = vars(step)
-    kind = fields["kind"]
-    rest = {name: fields[name] for name, default in _REST[kind] if fields[name] != default}
-    further: Iterable[Any] = ()
-    if "request" in fields:
-        further, rest = vars(fields["usage"]).values(), _exchanged(fields["request"], rest, packer)
-    elif kind == "call":
-        further, rest = (fields["id"], packer.arguments_cell(fields["arguments"])), packer.pack(rest)
-    elif kind == "result" and type(fields["content"]) is str:
-        rest = packer.pack(rest)
-    else:
-        rest = _others(step, rest, packer)
-    call = fields.get("id") or fields.get("call")
+    struct, values_of, texts = _REST[kind := fields["kind"]]
+    rest, row, call = struct(*values_of(fields)), _CELLS_OF[kind](fields), fields.get("call")
+    for name in texts:
+        if (text := fields[name]) and type(text) is str:
+            setattr(rest, name, packer.text(text))
+    if kind == "call":
+        row += (call := fields["id"]), packer.arguments_cell(fields["arguments"])
+    elif "request" in fields:
+        row += _figures_of(vars(fields["usage"]))
+        rest.request, rest.content = _packed_request(rest.request, packer), packer.whole(rest.content, _LARGE)
+    elif kind != "result" or type(rest.content) is not str:
+        _pack_others(step, rest, packer)
     if call and not call.isascii() and storable(call) != call:  # the column cannot hold it, and pairing needs it exact
-        rest["call"] = packer.pack(call)
-    cell = dump(rest) if kind == "decision" else packer.cell(rest)
-    return (
-        *_CELLS_OF[kind](fields),
-        +fields["failed"],
-        +fields["context"],
-        *further,
-        label_of(step),
-        step.summary(),
-        cell,
-    )
+        rest = {**asdict(rest), "call": packer.text(call)}
+    cell = _decision_cell(fields, rest) if kind == "decision" else packer.cell(rest)
+    return (*row, +fields["failed"], +fields["context"], fields.get(LABELS[kind]), step.summary(), cell)
 
 
 def storable_row(row: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(_cell, row))
 
 
-def _exchanged(request: Request, rest: Json, packer: Packer) -> Json:
-    asked = {name: value for name, value in vars(request).items() if value or value == 0}
-    asked["params"] = packer.params(request.params)
-    if "headers" in asked:
-        asked["headers"] = packer.whole(asked["headers"], longest=40)
-    content = packer.whole(rest.pop("content", []), _LARGE)
-    return {**packer.pack(rest), "request": asked, "content": content}
+def _packed_request(request: Request, packer: Packer) -> Any:
+    packed = _REQUEST.struct(*_REQUEST.values_of(vars(request)))
+    packed.params = packer.params(packed.params)
+    if packed.headers:
+        packed.headers = packer.whole(packed.headers, longest=40)
+    return packed
 
 
-def _others(step: Step, rest: Json, packer: Packer) -> Json:
+def _pack_others(step: Step, rest: Any, packer: Packer) -> None:
     if type(step) is Setup:
         tools = None if step.tools is None else [tool.model_dump(exclude_none=True) for tool in step.tools]
-        rest.update(system=packer.pack(step.system), tools=packer.document(tools))
-        packer.first_tools = packer.first_tools or rest["tools"] or None
+        rest.tools = packer.document(tools)
+        packer.first_tools = packer.first_tools or rest.tools or None
     elif type(step) is Decision:
-        # The view reads these fields as they stand, which rules out references.
-        rest.update({name: getattr(step, name).replace(MARK, "\ufffd") for name in ("rule", "reason", "by")})
-        rest.update(evidence=packer.pack(step.evidence), arguments=packer.document(step.arguments))
+        rest.evidence, rest.arguments = packer.pack(step.evidence), packer.document(step.arguments)
     else:
-        rest = {name: packer.whole(v, _LARGE) if isinstance(v, list) else packer.pack(v) for name, v in rest.items()}
-    return rest
+        for name, value in asdict(rest).items():
+            if isinstance(value, list):
+                setattr(rest, name, packer.whole(value, _LARGE))
+
+
+def _decision_cell(fields: Json, rest: Any) -> str:
+    """The view reads these fields as they stand, which rules out compression, references and leaving out defaults."""
+    read = {name: fields[name] and fields[name].replace(MARK, "\ufffd") for name in ("name", "rule", "reason", "by")}
+    return dump((rest if isinstance(rest, dict) else asdict(rest)) | read)
 
 
 def step_of(row: tuple[Any, ...], unpacker: Unpacker) -> Step:
@@ -130,15 +128,24 @@ def step_of(row: tuple[Any, ...], unpacker: Unpacker) -> Step:
 
 
 def message_cells(messages: Iterable[Json], steps: Iterable[Step], packer: Packer) -> Iterator[int | str | bytes]:
-    """An imported answer is the very content of its turn, so the turn's index stands for it."""
-    turns = {id(step.content): step.index for step in steps if type(step) is Turn}
+    """Most imported messages are the very content of a turn or of a result, and then its index stands for them."""
+    holders = {id(fields["content"]): fields for fields in map(vars, steps) if fields["kind"] in _SAID}
     for message in messages:
-        index = turns.get(id(content := message.get("content")))
-        yield packer.message(message) if index is None or message != answer_of(content) else index
+        holder = holders.get(id(content := message.get("content")))
+        # To Python 1 equals True, but not to JSON.
+        if holder is None and type(content) is list and content and type(block := content[0]) is dict:
+            holder = holders.get(id(block.get("content"))) if type(block.get("is_error", True)) is bool else None
+        yield holder["index"] if holder and message == message_of(holder) else packer.message(message)
 
 
-def answer_of(content: Any) -> Json:
-    return {"role": "assistant", "content": content}
+def message_of(fields: Json) -> Json:
+    """The plainest message that says a turn or a result with these fields."""
+    if fields["kind"] == "turn":
+        return {"role": "assistant", "content": fields["content"]}
+    block = {"type": "tool_result", "tool_use_id": fields["call"], "content": fields["content"]}
+    if fields["is_error"] is not None:
+        block["is_error"] = fields["is_error"]
+    return {"role": "user", "content": [block]}
 
 
 def finding_row(finding: Finding) -> tuple[Any, ...]:

@@ -48,7 +48,7 @@ CREATE TABLE step_rows (
 );
 CREATE TABLE message_rows (
     place INTEGER PRIMARY KEY,
-    body NOT NULL -- as `fields` above, or the index of the turn that said it
+    body NOT NULL -- as `fields` above, or the index of the turn or result that it says
 );
 CREATE TABLE response_rows (
     place INTEGER PRIMARY KEY, status INTEGER NOT NULL, headers TEXT NOT NULL, body BLOB NOT NULL

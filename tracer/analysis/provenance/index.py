@@ -4,7 +4,7 @@ import re
 import sys
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -111,18 +111,18 @@ class Provenance(Watcher):
         self._last, index, call = result, result.index, result.call_step
         passed = self._open.get(call) if result.running else self._open.pop(call, None)
         if result.failed:
-            self._said.add(index, without=self._quoted_guesses(passed, result) if passed else ())
+            self._said.add_without(index, self._quoted_guesses(passed, result) if passed else ())
+        elif passed and passed.ungiven and call is not None:
+            echoes = {bare(value.text) for value in passed.ungiven if value.role >= Role.IDENTIFIER}
+            for echo in echoes:
+                self._echoed.setdefault(echo, index)
+            self._returned.add_without(index, echoes)
+            self._created.add_without(call, echoes)
         else:
-            echoes: Collection[bytes] = ()
-            if passed and passed.ungiven:
-                echoes = {bare(value.text) for value in passed.ungiven if value.role >= Role.IDENTIFIER}
-                for echo in echoes:
-                    self._echoed.setdefault(echo, index)
-            else:
-                self._latest.appendleft((index, result.text))
-            self._returned.add(index, echoes)
+            self._latest.appendleft((index, result.text))
+            self._returned.add(index)
             if passed and call is not None:
-                self._created.add(call, echoes)
+                self._created.add(call)
         if not isinstance(result.content, str):
             self._look_for_hidden(result)
 

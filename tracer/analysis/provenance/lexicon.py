@@ -25,7 +25,9 @@ class Lexicon:
 
     def __init__(self, read: Callable[[int], str]) -> None:
         self._read = read
-        self._unread: list[tuple[int, Collection[bytes]]] = []
+        self._unread: list[int] = []
+        self._left_out: dict[int, Collection[bytes]] = {}
+        self.add = self._unread.append
         self._vocabulary: set[bytes] = set()
         self._codes: set[bytes] = set()
         """The tokens seen lately. Most are plain words, which on their own fit the CPU's cache."""
@@ -34,12 +36,14 @@ class Lexicon:
         self._recent = bytearray()
         self._latest = {alphabetic: deque[bytes](maxlen=LATEST_WORDS) for alphabetic in (True, False)}
 
-    def add(self, step: int, without: Collection[bytes] = ()) -> None:
-        self._unread.append((step, without))
+    def add_without(self, step: int, words: Collection[bytes]) -> None:
+        self.add(step)
+        if words:
+            self._left_out[step] = words
 
     def catch_up(self) -> None:
-        for step, without in self._unread:
-            self._learn(self._read(step), step, without)
+        for step in self._unread:
+            self._learn(self._read(step), step, self._left_out.pop(step, ()))
         self._unread.clear()
 
     def first(self, word: bytes) -> int | None:

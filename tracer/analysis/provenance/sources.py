@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import lru_cache
 from typing import cast
 
 from tracer.analysis.effects import effect_of
@@ -11,6 +10,7 @@ from tracer.analysis.provenance.origin import Kind
 from tracer.analysis.provenance.values import leaves
 from tracer.model import Block, Call, Decision, Message, Result, Setup, Step, Tool, Turn, blocks_of, has_media, text_of
 
+_OWN, _SERVED = ("text", "tool_use", "thinking"), ("_result", "compaction", "_call")
 FIGURE = lazy(r"(?<![\w.:/])(?<!\w-)\d{1,9}(?:,\d{3})*(?:\.\d+)?(?![\w:/]|-\w)", re.ASCII)
 _JOINED_BEFORE = lazy(r"(?:(?<!\\)\w|\w[-.@+])$", re.ASCII)
 _JOINED_AFTER = lazy(r"[-.@+]?\w", re.ASCII)
@@ -48,12 +48,7 @@ def tool_text(tool: Tool) -> str:
 
 def served(content: list[Block]) -> list[Block]:
     """What the provider put into an answer: the results of its own tools, and its summary of earlier history."""
-    return [block for block in content if _is_served(str(block.get("type")))]
-
-
-@lru_cache(maxsize=64)
-def _is_served(kind: str) -> bool:
-    return kind.endswith(("_result", "compaction", "_call"))
+    return [block for block in content if (kind := block.get("type")) not in _OWN and str(kind).endswith(_SERVED)]
 
 
 def hidden_in(step: Step) -> str | None:

@@ -128,17 +128,19 @@ def values_of(call: Call, tools: dict[str, Tool], *, plain: bool = True) -> list
     values = []
     labels: set[str] = set()
     for leaf in leaves(arguments if isinstance(arguments, _CONTAINERS) else None):
-        if not (plain or labels) and _is_only_prose(action, leaf[1], is_named):
+        key = _key_of(action, leaf[1], is_named)
+        if key.is_only_prose and not (plain or labels):
             continue
-        for place, name, item in _opened(*leaf):
-            text, field = str(item).strip(), field_of(action, name, is_named)
-            if _is_identifier(name):  # as in {"SKU-10293": 2}
+        for place, name, item in _opened(*leaf) if key.may_hold_several and type(leaf[2]) is str else (leaf,):
+            key = key if name == key.name else _key_of(action, name, is_named)
+            text, field = str(item).strip(), key.field
+            if key.is_identifier:  # as in {"SKU-10293": 2}
                 values.append(Value(name, place, Role.IDENTIFIER))
                 field = "prose"
             elif field == "id" and name == "id" and _is_label(text, place, action):
                 field = "new"
                 labels.add(text)
-            elif text in labels:
+            elif labels and text in labels:
                 field = "new"
             if name in _PROGRAM_FIELDS and len(text) < _LONGEST_PROGRAM and _NAMED_CLUE.occur_in(text):
                 inside = [*(_in_script(text, place) if field == "script" else ()), *_in_program(text, place)]
@@ -150,17 +152,30 @@ def values_of(call: Call, tools: dict[str, Tool], *, plain: bool = True) -> list
                 values += [Value(found, place, Role.IDENTIFIER) for found in _IN_NAME.findall(text)]
             elif name in _SQL_FIELDS and "=" in text:
                 values += _in_sql(text, place)
-            if text and len(text) <= _LONGEST_VALUE and (plain or field != "script"):
+            if (plain or field != "script") and text and len(text) <= _LONGEST_VALUE:
                 role = Role.PLAIN if isinstance(item, float) else _role(text, name, field, isinstance(item, str), tools)
                 if role or plain:
                     values.append(Value(text, place, role))
     return values
 
 
+class _Key(Struct):
+    """What an argument's name alone tells."""
+
+    name: str
+    field: Field
+    is_identifier: bool
+    is_only_prose: bool
+    may_hold_several: bool
+
+
 @lru_cache(maxsize=4096)
-def _is_only_prose(action: str, key: str, is_named: bool) -> bool:
-    is_prose = field_of(action, key, is_named) == field_of("", key) == "prose"
-    return is_prose and not (key in _PROGRAM_FIELDS or key in _SQL_FIELDS or _is_identifier(key))
+def _key_of(action: str, name: str, is_named: bool) -> _Key:
+    field, usually, is_identifier = field_of(action, name, is_named), field_of("", name), bool(_OPAQUE.fullmatch(name))
+    is_only_prose = field == usually == "prose" and not (
+        name in _PROGRAM_FIELDS or name in _SQL_FIELDS or is_identifier
+    )
+    return _Key(name, field, is_identifier, is_only_prose, usually not in ("prose", "search", "script"))
 
 
 def _is_label(text: str, place: str, action: str) -> bool:
@@ -192,25 +207,19 @@ def _offers(schema: Json, text: str) -> bool:
     return re.search(invites, str(schema.get("description")), re.IGNORECASE) is not None
 
 
-@lru_cache(maxsize=1024)
-def _is_identifier(key: str) -> bool:
-    return _OPAQUE.fullmatch(key) is not None
-
-
-def _opened(path: str, key: str, leaf: Any) -> list[tuple[str, str, Any]]:
-    if isinstance(leaf, str) and field_of("", key) not in ("prose", "search", "script"):
-        if leaf[:1] in ("[", "{"):
-            for spelling in (leaf, leaf.replace("'", '"')):
-                try:
-                    return leaves(json.loads(spelling), path, key)
-                except (ValueError, RecursionError):
-                    continue
-        if "<" in leaf and "@" in leaf and len(leaf) < _LONGEST_VALUE and (addresses := _EMAIL.findall(leaf)):
-            return [(path, key, address) for address in addresses]
-        if "," in leaf and len(leaf) < 10 * _LONGEST_VALUE:
-            items = _LIST_ITEM.findall(leaf)
-            if items and all(_CODE.fullmatch(item) or _EMAIL.fullmatch(item) for item in items):
-                return [(path, key, item) for item in items]
+def _opened(path: str, key: str, leaf: str) -> list[tuple[str, str, Any]]:
+    if leaf[:1] in ("[", "{"):
+        for spelling in (leaf, leaf.replace("'", '"')):
+            try:
+                return leaves(json.loads(spelling), path, key)
+            except (ValueError, RecursionError):
+                continue
+    if "<" in leaf and "@" in leaf and len(leaf) < _LONGEST_VALUE and (addresses := _EMAIL.findall(leaf)):
+        return [(path, key, address) for address in addresses]
+    if "," in leaf and len(leaf) < 10 * _LONGEST_VALUE:
+        items = _LIST_ITEM.findall(leaf)
+        if items and all(_CODE.fullmatch(item) or _EMAIL.fullmatch(item) for item in items):
+            return [(path, key, item) for item in items]
     return [(path, key, leaf)]
 
 
@@ -277,20 +286,22 @@ def _in_program(text: str, path: str) -> Iterator[Value]:
         yield Value(named or shaped, path, Role.IDENTIFIER if is_sure else Role.POSSIBLE, name)
 
 
-def _in_script(text: str, path: str) -> Iterator[Value]:
+def _in_script(text: str, path: str) -> list[Value]:
     """A command, path or URL is mostly the model's to compose; only what it cannot know is looked at."""
-    if "\n" not in text and len(text) < 5 * _LONGEST_VALUE:
-        if (place := text.find("path/to/")) >= 0:
-            stand_ins = _STAND_IN_PATH.findall(text, max(0, text.rfind(" ", 0, place)))
-            yield from (Value(found, path, Role.IDENTIFIER) for found in stand_ins)
-        if ("<" in text or "{" in text) and "'" not in text and '"' not in text:
-            yield from (Value(found, path, Role.PLACEHOLDER) for found in _BLANK_IN_SCRIPT.findall(text))
-        if text.count(":") == 2 and (uri := _URI_TAIL.fullmatch(text)):
-            yield Value(uri[1], path, Role.IDENTIFIER)
-        if "?" in text:
-            yield from (Value(found, path, Role.IDENTIFIER) for found in _IN_QUERY.findall(text))
-        for route in _URL_ROUTE.findall(text) if "://" in text or text.startswith(("/api/", "/v")) else ():
-            yield from (Value(found, path, Role.IDENTIFIER) for found in _IN_ROUTE.findall(route))
-        for found in _IN_SCRIPT.findall(text) if _ID_CLUE.occur_in(text) else ():
-            if found != text:
-                yield Value(found, path, Role.POSSIBLE if _SERIES.fullmatch(found) else Role.LIKELY)
+    if "\n" in text or len(text) >= 5 * _LONGEST_VALUE:
+        return []
+    found: list[tuple[Role, list[str]]] = []
+    if "path/to/" in text:
+        found.append((Role.IDENTIFIER, _STAND_IN_PATH.findall(text, max(0, text.rfind(" ", 0, text.find("path/to/"))))))
+    if ("<" in text or "{" in text) and "'" not in text and '"' not in text:
+        found.append((Role.PLACEHOLDER, _BLANK_IN_SCRIPT.findall(text)))
+    if ":" in text and (uri := _URI_TAIL.fullmatch(text)):
+        found.append((Role.IDENTIFIER, [uri[1]]))
+    if "?" in text:
+        found.append((Role.IDENTIFIER, _IN_QUERY.findall(text)))
+    if "://" in text or text.startswith(("/api/", "/v")):
+        found += [(Role.IDENTIFIER, _IN_ROUTE.findall(route)) for route in _URL_ROUTE.findall(text)]
+    if _ID_CLUE.occur_in(text):
+        shaped = (each for each in _IN_SCRIPT.findall(text) if each != text)
+        found += [(Role.POSSIBLE if _SERIES.fullmatch(each) else Role.LIKELY, [each]) for each in shaped]
+    return [Value(each, path, role) for role, texts in found for each in texts] if found else []
