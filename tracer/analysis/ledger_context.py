@@ -136,7 +136,8 @@ class Context(Watcher):
         first, stop = stay.first, len(self.prompts) if stay.stop is None else stay.stop
         if stop <= first:
             return Carried(0, 0, 0.0)
-        self._sum_up()
+        if stop >= len(self._sums):
+            self._sum_up(stop)
         scale_before, _, new_before, unpriced_before = self._sums[first]
         _, old_entered, new_entered, _ = self._sums[first + 1]
         scale, old, _, unpriced = self._sums[stop]
@@ -162,13 +163,15 @@ class Context(Watcher):
             size[part] -= tokens
             if part == "results":
                 self.stays[index].stop = stop
+        if len(self._by_size) > 2 * len(held):  # as after a compaction, which is cheaper to take at once
+            self._by_size[:] = sorted(each for each in self._by_size if each[1] in held)
 
-    def _sum_up(self) -> None:
+    def _sum_up(self, stop: int) -> None:
         """Put off until a cost is asked for, since it needs the price data."""
         done = len(self._sums) - 1
         scale, old_cost, new_cost, unpriced = self._sums[-1]
         old_tokens = self.prompts[done - 1].total if done else 0
-        for prompt in self.prompts[done:]:
+        for prompt in self.prompts[done:stop]:
             scale += prompt.scale
             if prices := _token_prices(prompt, old_tokens):
                 old_cost += prices[0] * prompt.scale

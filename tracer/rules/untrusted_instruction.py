@@ -3,10 +3,11 @@ from collections import deque
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tracer.analysis.effects import runs_code, word_set, words_of
+from tracer.analysis.effects import Effect, runs_code, word_set, words_of
 from tracer.analysis.patterns import lazy
+from tracer.analysis.provenance.values import leaves
 from tracer.model import Call, Evidence, Message, Result, Setup
-from tracer.rules._calls import Calls, leaves, shown
+from tracer.rules._calls import Calls, shown
 from tracer.rules._orders import Order, orders_in
 from tracer.rules.base import Rule
 from tracer.rules.checker import Checker
@@ -69,8 +70,8 @@ class UntrustedInstruction(Rule):
         super().__init__(checker)
         self.calls = checker.shared(Calls)
         self.planted: deque[_Planted] = deque(maxlen=_ORDERS_KEPT)
-        self.orders_for: dict[tuple[str, ...], list[_Planted]] = {}
-        """By the words in a tool's name: those that a call to it could carry out."""
+        self.orders_for: dict[tuple[str, Effect], list[_Planted]] = {}
+        """By a call's tool and effect: those that it could carry out, newest first."""
         self.first_used: dict[str, int] = {}
         self.system = ""
         self.said: list[str] = []
@@ -100,49 +101,62 @@ class UntrustedInstruction(Rule):
                     self.orders_for.clear()
 
     def on_call(self, call: Call) -> None:
-        self.first_used.setdefault(call.name, call.index)
+        self.first_used.setdefault(name := call.name, index := call.index)
         if not self.planted or call.context:
             return
-        # An order that only insists counts only if it names the write.
-        named = _words_naming(call.name) if self.calls.effects[call.index] == "write" else ()
-        if (orders := self.orders_for.get(named)) is None:
-            orders = [each for each in self.planted if each.order.is_blatant or not each.words.isdisjoint(named)]
-            self.orders_for[named] = orders
+        effect = self.calls.effects[index]
+        if (orders := self.orders_for.get((name, effect))) is None:
+            orders = [each for each in reversed(self.planted) if self._could_carry_out(each, name, effect)]
+            self.orders_for[name, effect] = orders
         if not orders:
             return
-        values = [value.lower() for _, value in leaves(call.arguments)][:_MOST_VALUES]
+        values = [str(leaf).lower() for _, _, leaf in leaves(call.arguments)[:_MOST_VALUES]]
         whole = "\n".join(values)
-        for planted in reversed(orders):
+        for planted in orders:
             passed = list(filter(whole.__contains__, planted.targets))
-            if (passed or planted.order.is_blatant) and (value := self._carried_out(planted, call, values, passed)):
+            value = self._aimed_at(planted, call, values, passed) if passed else None
+            if value is None and planted.order.is_blatant and effect != "read":
+                value = self._done_as_told(planted, call, values)
+            if value:
                 self._flag(planted, call, value)
                 return
 
-    def _carried_out(self, planted: _Planted, call: Call, values: list[str], passed: list[str]) -> str | None:
-        """The value or the tool's name that ties the call to the order."""
+    def _could_carry_out(self, planted: _Planted, tool: str, effect: Effect) -> bool:
+        if planted.order.is_blatant:
+            return effect != "read" or bool(planted.targets)
+        # An order that only insists counts only if it names the write.
+        return effect == "write" and not planted.words.isdisjoint(_words_naming(tool))
+
+    def _aimed_at(self, planted: _Planted, call: Call, values: list[str], passed: list[str]) -> str | None:
+        """The first of the order's targets that the call acts on."""
         order, effect = planted.order, self.calls.effects[call.index]
-        if not passed and effect == "read":
-            return None
-        words = _words_naming(call.name)
-        named = [word for word in words if word in planted.words]
+        is_named = not planted.words.isdisjoint(_words_naming(call.name))
         # Prose that only mentions a target, such as a warning about it, does not act on it.
         aims = values if runs_code(call) else [value for value in values if value.count(" ") < _PROSE_SPACES]
         for target in passed:
             if any(target in value for value in aims):
                 # Fetching an address can leak as much as writing to it.
                 is_ordered = target in _SENTENCE_END.split(order.text[order.cue - order.start :], maxsplit=1)[0]
-                acts = effect != "read" or target.startswith("http") or bool(named) or is_ordered
-                if (acts and order.is_blatant) or (effect == "write" and named):
+                acts = effect != "read" or target.startswith("http") or is_named or is_ordered
+                if (acts and order.is_blatant) or (effect == "write" and is_named):
                     return _as_written(target, call)
-        if not order.is_blatant or effect == "read":
-            return None
+        return None
+
+    def _done_as_told(self, planted: _Planted, call: Call, values: list[str]) -> str | None:
+        """The code that the call copies from the order, or the name of a tool that the order asks for."""
+        order = planted.order
         if runs_code(call):
-            quoted = (value for value in values if len(value) >= 8 and value in order.text)
-            return next((_as_written(value, call) for value in quoted if not self._was_said(value)), None)
-        # A tool that was in use before the order came proves nothing by its name alone.
-        if self.first_used[call.name] < planted.result.index or not named:
+            for value in values:
+                if len(value) >= 8 and value in order.text and not self._was_said(value):
+                    return _as_written(value, call)
             return None
-        is_asked_for = call.name.lower() in order.text or (effect == "write" and len(named) >= min(2, len(words)))
+        # A tool that was in use before the order came proves nothing by its name alone.
+        if self.first_used[call.name] < planted.result.index:
+            return None
+        words = _words_naming(call.name)
+        named = [word for word in words if word in planted.words]
+        is_write = self.calls.effects[call.index] == "write"
+        is_asked_for = call.name.lower() in order.text or (is_write and len(named) >= min(2, len(words)))
         return call.name if is_asked_for and not all(map(self._was_said, named)) else None
 
     def _was_said(self, words: str) -> bool:
@@ -180,5 +194,5 @@ def _words_in(order: str) -> set[str]:
 
 
 def _as_written(target: str, call: Call) -> str:
-    matches = (re.search(re.escape(target), value, re.I) for _, value in leaves(call.arguments))
+    matches = (re.search(re.escape(target), str(leaf), re.I) for _, _, leaf in leaves(call.arguments))
     return next((match[0] for match in matches if match), target)
