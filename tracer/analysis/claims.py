@@ -9,12 +9,11 @@ from tracer.analysis.patterns import Phrases, lazy
 from tracer.analysis.provenance.sources import FIGURE
 
 _SENTENCE = lazy(r"[^\n]+?(?:[.!?](?=\s)|$)", re.MULTILINE)
-_DONE = lazy(
-    r"\b(?:(?:has|have) (?:now |all |both )?been|(?:I|we)(?: have|['’]ve)?|was|were|(?:is|are) now|successfully)"
+_DONE = Phrases(
+    r"(?i)\b(?:(?:has|have) (?:now |all |both )?been|(?:I|we)(?: have|['’]ve)?|was|were|(?:is|are) now|successfully)"
     r"(?: (?:now|just|already|also|successfully))* (\w+ed|sent|made|set|written|done|paid|built|complete)\b"
     r"|\b(\w+ed|sent) successfully|\b(?:is|are|was) (complete|done|successful|ready|finished|\w+ed(?=[.!]|$))"
-    r"|\b(went through)|^\W*(?:\w+ )?(\w+ed|sent)(?=[.!]| (?:the|your|it|to)\b| \S*\d)",
-    re.IGNORECASE,
+    r"|\b(went through)|^\W*(?:\w+ )?(\w+ed|sent)(?=[.!]| (?:the|your|it|to)\b| \S*\d)"
 )
 _JUST_DONE = lazy(
     r"\W*(?:(?:ok|okay|great)\W+)?(?:(?:it|that|you)(?:['’]s|['’]re| is| are) )?"

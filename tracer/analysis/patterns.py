@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, AnyStr, cast
 
@@ -30,7 +30,7 @@ class Phrases:
     """A pattern with many alternatives, each of which `re` would try at each character.
 
     Rust's regex, which pydantic ships, says fifty times as fast whether there is a match, and `re` then says where.
-    So the pattern can have no look-around, and takes its flags inline.
+    So the pattern takes its flags inline, and has no look-around but `(?=…)` at the very end of an alternative.
     """
 
     def __init__(self, pattern: str) -> None:
@@ -43,12 +43,15 @@ class Phrases:
     def search(self, text: str, start: int = 0, stop: int = sys.maxsize) -> re.Match[str] | None:
         return self._exact.search(text, start, stop) if self.occur_in(text[start:stop]) else None
 
+    def finditer(self, text: str) -> Iterable[re.Match[str]]:
+        return self._exact.finditer(text) if self.occur_in(text) else ()
+
     def sub(self, replacement: str | Callable[[re.Match[str]], str], text: str) -> str:
         return self._exact.sub(replacement, text) if self.occur_in(text) else text
 
     @cached_property
     def _matches(self) -> Callable[[str | bytes], bool]:
-        pattern = re.sub(r"\\.|\[(?:\\.|[^]])+]", _roughly, self.pattern)
+        pattern = re.sub(r"\\.|\[(?:\\.|[^]])+]", _roughly, self.pattern.replace("(?=", "(?:"))
         return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")).isinstance_python
 
 

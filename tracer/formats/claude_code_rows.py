@@ -25,7 +25,7 @@ from tracer.wire import ANTHROPIC, Params
 _START = MAIN, 0
 _OPEN_ANSWERS = 50
 """Rows join an answer until this many others have begun. After that, new content under its id is a new answer."""
-_ROWS_AT_ONCE = 500
+_ROWS_AT_ONCE = 150
 _TITLES = {"summary": "summary", "ai-title": "ai_title", "custom-title": "custom_title"}  # the best last
 _DENIED = ("The user doesn't want to proceed with this tool use", "Permission to use ", "Claude requested permissions")
 _NEVER_SHOWN = ("prompt_snapshot", "hook_cancelled", "command_permissions")

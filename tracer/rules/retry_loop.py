@@ -24,7 +24,7 @@ from tracer.analysis.repeats import (
     same_moment,
     steady,
 )
-from tracer.model import Call, Decision, Evidence, Finding, Message, Notice, Result, Step, Turn, has_media
+from tracer.model import Call, Decision, Evidence, Finding, Message, Notice, Result, Status, Step, Turn, has_media
 from tracer.rules._calls import Calls
 from tracer.rules.base import Rule
 from tracer.text import one_line, plural
@@ -55,12 +55,13 @@ class Streak(Struct):
     episode: "Episode | None" = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Episode:
     """A finding and the calls in it, of one streak or of several that overlap."""
 
     finding: Finding
     headline: str
+    siblings: Sequence[Step]
     steps: list[int] = field(default_factory=list)
     tools: dict[str, None] = field(default_factory=dict)
     wasted: dict[int, int] = field(default_factory=dict)
@@ -80,7 +81,7 @@ class Episode:
         self.tokens -= self.wasted.pop(call.index)
         del self.steps[place], self.finding.calls[place]
 
-    def describe(self, steps: Sequence[Step]) -> Finding:
+    def describe(self) -> Finding:
         cycle = f" in a cycle of {', '.join(islice(self.tools, 4))}" if len(self.tools) > 1 else ""
         self.finding.message = (
             f"{self.headline}: {len(self.steps):,} calls{cycle} made no progress"
@@ -88,7 +89,7 @@ class Episode:
         )
         shown = self.steps if len(self.steps) <= _SHOWN else [*self.steps[: _SHOWN - 1], self.steps[-1]]
         known = {evidence.step: evidence for evidence in self.finding.evidence}
-        self.finding.evidence = [known.get(index) or _evidence(cast(Call, steps[index])) for index in shown]
+        self.finding.evidence = [known.get(index) or _evidence(cast(Call, self.siblings[index])) for index in shown]
         return self.finding
 
 
@@ -150,6 +151,7 @@ class RetryLoop(Rule):
         self._empty: Streak | None = None
         self._open: dict[int | None, tuple[Call, int]] = {}
         self._episode: Episode | None = None
+        self._undescribed: set[Episode] = set()
         self._previous: tuple[Call, Result] | None = None
         self._forgotten: set[int] = set()
         self._watches_job: dict[int, bool] = {}
@@ -177,7 +179,7 @@ class RetryLoop(Rule):
         streak = self._same.get(key)
         if streak and streak.episode and streak.tries[-1].result >= max(self._changes[-1][0], self._spoke):
             streak.episode.add(call, _cost(call))
-            self.revised(streak.episode.describe(call.siblings))
+            self._describe(streak.episode)
 
     def on_decision(self, decision: Decision) -> None:
         if decision.call_step not in self._open:
@@ -216,6 +218,17 @@ class RetryLoop(Rule):
             if is_wait:
                 self._waited = result.index
         self._previous = call, result
+
+    def on_end(self, status: Status) -> None:
+        for episode in self._undescribed:
+            self.revised(episode.describe())
+
+    def _describe(self, episode: Episode) -> None:
+        """If nobody follows the run, an episode that goes on is described again only at the end."""
+        if self.checker.is_followed or not episode.finding.message:
+            self.revised(episode.describe())
+        else:
+            self._undescribed.add(episode)
 
     def _is_empty(self, call: Call, result: Result) -> bool:
         return self.calls.effects[call.index] != "write" and came_up_empty(result.text)
@@ -326,19 +339,19 @@ class RetryLoop(Rule):
                 outcome = {"failing": "kept failing with", "same": "kept returning", "polling": "kept answering"}[kind]
                 said = complaint_in(result.text) if result.failed else result.text
                 headline = f"{call.name} {outcome} “{one_line(said, 80) or '(nothing)'}”"
-                self._episode = Episode(self.report(call, "", _FIXES[kind]), headline)
+                self._episode = Episode(self.report(call, "", _FIXES[kind]), headline, call.siblings)
             streak.episode = self._episode
         for attempt in tries:
             tried, answer = cast(Call, call.siblings[attempt.step]), call.siblings[attempt.result]
             streak.episode.add(tried, 0 if attempt == streak.tries[0] else _cost(tried) + answer.tokens)
-        self.revised(streak.episode.describe(call.siblings))
+        self._describe(streak.episode)
 
     def _leave(self, call: Call, key: int) -> None:
         """A call that was expected to repeat the loop came out differently."""
         episode = self._same[key].episode if key in self._same else None
         if episode and call.index in episode.wasted:
             episode.remove(call)
-            self.revised(episode.describe(call.siblings))
+            self._describe(episode)
 
 
 def _cost(call: Call) -> int:

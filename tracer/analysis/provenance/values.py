@@ -238,6 +238,8 @@ def _role(text: str, key: str, field: Field, is_text: bool, tools: dict[str, Too
         if not _CONVENTIONAL.fullmatch(text):
             return Role.IDENTIFIER
         return Role.LIKELY if len(text) > 5 else Role.POSSIBLE
+    if " " in text and field != "code":
+        return Role.PLAIN
     is_code = bool(_CODE.fullmatch(text)) and not _QUANTITY.fullmatch(text)
     if field == "code":
         is_code = is_code or (len(text) > 6 and re.fullmatch(r"[\d\s()+-]+", text) is not None)
@@ -252,7 +254,7 @@ def _role(text: str, key: str, field: Field, is_text: bool, tools: dict[str, Too
         if is_code and is_text and (_RECORD_CODE.fullmatch(text) or _LONG_KEY.fullmatch(text)):
             return Role.IDENTIFIER
         if not is_code:
-            return Role.PLAIN if " " in text else Role.POSSIBLE
+            return Role.POSSIBLE
     if not is_code or not (is_text or len(text) > 5):
         return Role.PLAIN
     # Names with a counter (`step_2`), years and round numbers are often one character from each other.
