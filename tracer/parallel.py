@@ -5,10 +5,12 @@ import os
 import signal
 import sys
 import threading
+from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from itertools import islice
+from mmap import mmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -106,6 +108,14 @@ def prefetched(items: Iterator[Item], scratch: Path | None = None) -> Iterator[I
         except OSError:
             ready = items
         yield ready
+
+
+def shared_numbers(*numbers: int) -> memoryview:
+    """Integers that this process and its forked copies can all read and change."""
+    values = array("q", numbers)
+    shared = memoryview(mmap(-1, len(values) * values.itemsize)).cast("q")
+    shared[:] = values
+    return shared
 
 
 def can_fork() -> bool:

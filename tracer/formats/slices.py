@@ -1,14 +1,17 @@
 """Writing a long run in transactions too short to hold up a recorder, and on another core while it is being built."""
 
 import contextlib
-from collections import Counter, deque
+import math
+import sys
+from array import array
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, pairwise, starmap
+from itertools import chain, islice, pairwise, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tracer.model import UNKNOWN_USAGE, Request, Result, Run, Step
-from tracer.parallel import forked
+from tracer.model import UNKNOWN_USAGE, Result, Run, Step
+from tracer.parallel import forked, shared_numbers
 from tracer.store import Store
 from tracer.store.writer import Batch, Progress, pack, write
 
@@ -43,13 +46,33 @@ class _Mark(NamedTuple):
     turns: int = 0
     calls: int = 0
 
-    def after(self, more: Sequence[Step]) -> "_Mark":
-        kinds = Counter([step.kind for step in more if not step.context])
-        requests: list[Request] = [fields["request"] for fields in map(vars, more) if "request" in fields]
-        needed = max([place + 1 for each in requests for place in each.history if type(place) is int], default=0)
-        return _Mark(
-            self.steps + len(more), max(self.messages, needed), self.turns + kinds["turn"], self.calls + kinds["call"]
-        )
+
+def _marks(steps: Sequence[Step], start: _Mark, stop: int, most_weight: float) -> Iterator[_Mark]:
+    """Both ends too. None lies between a turn and its calls."""
+    yield start
+    _, messages, turns, calls = start
+    room = most_weight
+    for fields in map(vars, steps[start.steps : stop]):
+        if (kind := fields["kind"]) == "call":
+            calls += not fields["context"]
+        else:
+            if room <= 0:
+                yield _Mark(fields["index"], messages, turns, calls)
+                room = most_weight
+            if "request" in fields:
+                turns += kind == "turn" and not fields["context"]
+                for place in fields["request"].history:
+                    if type(place) is int and place >= messages:
+                        messages = place + 1
+        room -= 1 / STEPS_AT_ONCE + fields["tokens"] / TOKENS_AT_ONCE
+    if start.steps < stop:
+        yield _Mark(stop, messages, turns, calls)
+
+
+class _Slice(NamedTuple):
+    start: _Mark
+    stop: _Mark
+    batch: Batch
 
 
 class Slices:
@@ -58,14 +81,17 @@ class Slices:
     def __init__(self, run: Run, db: Path, start: int = 0, step_count: int | None = None) -> None:
         """The steps before `start` are stored already, in a run of `step_count` steps."""
         self.run, self._db = run, db
-        self._stored = self._handed = _Mark().after(run.steps[:start])
-        """How far the run is stored, and how far it will be once the writer is done."""
-        self._step_count = step_count
-        """What the database should say. It is above `_stored` when a grown run's last turn is to be replaced."""
+        self._start, self._step_count = start, step_count
+        """The count is above `start` when a grown run's last turn is to be replaced."""
+        *_, self._stored = _marks(run.steps, _Mark(), start, math.inf)
+        self._written = shared_numbers(*self._stored)
+        """A writer's own `_stored`, to be read once it has ended."""
+        self._ends = shared_numbers(start, sys.maxsize)
+        """The step that the writer has packed up to, and the one that this process has packed back to."""
         self._writer: BaseProcess | None = None
         self._due_at = _FIRST_FORK
-        self._end: deque[Batch] = deque()
-        """Packed already: all that follows `_handed`."""
+        self._end: deque[_Slice] = deque()
+        """The run's last steps, packed already."""
 
     def is_due(self, fraction: float) -> bool:
         """Whether to `write_ahead`, now that this much of the run is built."""
@@ -73,82 +99,69 @@ class Slices:
 
     def write_ahead(self, fraction: float) -> None:
         """Have another process write what has been built so far. No connection may be open."""
-        run = self.run
         self._due_at = fraction + max(_LEAST_SLICE, min(_MOST_SLICE, (1 - fraction) / 2))
-        self._hand_over(_Mark(len(run.steps), len(run.messages), run.turn_count, run.call_count))
+        self._fork_writer()
 
     def share_rest(self) -> None:
-        """Pack a whole run from its end while another process writes on toward it. No connection may be open."""
-        marks = deque(self._marks_between(self._handed, len(self.run.steps), _SHARED_SLICE))
-        while len(marks) > 1:
-            if len(marks) > 2 and not self._is_busy and self._hand_over(marks[len(marks) // 2]):
-                while marks[0] != self._handed:
-                    marks.popleft()
+        """Pack a whole run from its end, until that meets the process that writes on. No connection may be open."""
+        marks = list(_marks(self.run.steps, self._stored, len(self.run.steps), _SHARED_SLICE))
+        while len(marks) > 1 and marks[-2].steps >= self._ends[0]:
             stop = marks.pop()
+            self._ends[1] = marks[-1].steps
+            if self._ends[0] < self._ends[1] and not self._is_busy:
+                self._fork_writer()
             self._end.appendleft(self._pack(marks[-1], stop))
         self.wait()
 
     def wait(self) -> bool:
         """For the other process. False if it failed: `write_rest` then does its work, and raises what it ran into."""
-        if self._writer is not None:
-            self._writer.join()
-            if self._writer.exitcode:
-                return False
-            self._stored, self._step_count = self._handed, self._handed.steps
-        return True
+        if self._writer is None:
+            return True
+        self._writer.join()
+        self._stored = max(self._stored, _Mark(*self._written))
+        return not self._writer.exitcode
 
     def write_rest(self, store: Store, on_progress: Callable[[float], object]) -> None:
-        """Raises `OvertakenError`, also after a writer that failed half-way."""
+        """Raises `OvertakenError`."""
         self.wait()
-        stop = self._handed.steps if self._end else len(self.run.steps)
-        for batch in chain(self._batches(stop), self._end):
-            self._write(store, batch)
-            on_progress(batch.header["step_count"] / len(self.run.steps))
+        # Both processes may have gone for the same slice at once.
+        end = [each for each in self._end if each.start.steps >= self._stored.steps]
+        marks = _marks(self.run.steps, self._stored, end[0].start.steps if end else len(self.run.steps), 1)
+        for each in chain(starmap(self._pack, pairwise(marks)), end):
+            self._write(store, each.batch)
+            self._stored = each.stop
+            on_progress(each.stop.steps / len(self.run.steps))
         self._write(store, pack(self.run, None, since=Progress(self._stored.steps, self._stored.messages)))
 
     @property
     def _is_busy(self) -> bool:
         return self._writer is not None and self._writer.is_alive()
 
-    def _hand_over(self, until: _Mark) -> bool:
-        def write_them() -> None:
-            with contextlib.closing(Store(self._db, patience=_PATIENCE)) as store:
-                for batch in self._batches(until.steps):
-                    self._write(store, batch)
-
+    def _fork_writer(self) -> None:
         if self.wait():
             with contextlib.suppress(OSError):  # then `write_rest` does it
-                self._writer, self._handed = forked(write_them), until
-        return self._handed == until
+                self._writer = forked(self._write_on)
+
+    def _write_on(self) -> None:
+        with contextlib.closing(Store(self._db, patience=_PATIENCE)) as store:
+            while (start := self._stored).steps < (limit := min(len(self.run.steps), self._ends[1])):
+                _, stop = islice(_marks(self.run.steps, start, limit, 1), 2)
+                self._ends[0] = stop.steps
+                self._write(store, self._pack(start, stop).batch)
+                self._stored, self._written[:] = stop, array("q", stop)
 
     def _write(self, store: Store, batch: Batch) -> None:
+        expected = self._step_count if self._stored.steps == self._start else self._stored.steps
         with store.writing() as connection:
-            if store.step_count(self.run.id) != self._step_count:
+            if store.step_count(self.run.id) != expected:
                 raise OvertakenError
             write(connection, batch)
-        self._step_count = batch.header["step_count"]
-        self._stored = self._stored._replace(steps=batch.header["step_count"], messages=batch.header["message_count"])
 
-    def _batches(self, stop: int) -> Iterator[Batch]:
-        return starmap(self._pack, pairwise(self._marks_between(self._stored, stop, 1)))
-
-    def _marks_between(self, mark: _Mark, stop: int, most_weight: float) -> Iterator[_Mark]:
-        """Both ends too. None lies between a turn and its calls."""
-        yield mark
-        steps, tokens = self.run.steps, 0
-        for place, step in enumerate(steps[mark.steps : stop], mark.steps):
-            if (place - mark.steps) / STEPS_AT_ONCE + tokens / TOKENS_AT_ONCE >= most_weight and step.kind != "call":
-                yield (mark := mark.after(steps[mark.steps : place]))
-                tokens = 0
-            tokens += step.tokens
-        if mark.steps < stop:
-            yield mark.after(steps[mark.steps : stop])
-
-    def _pack(self, start: _Mark, stop: _Mark) -> Batch:
+    def _pack(self, start: _Mark, stop: _Mark) -> _Slice:
         counts = {"turn_count": stop.turns, "call_count": stop.calls, "usage": UNKNOWN_USAGE}
         shortened = self.run.model_copy(update={**counts, "findings": [], "status": "incomplete"})
         # What follows a call can fill it in.
         steps = self.run.steps[start.steps : stop.steps]
         revised = {step.call_step for step in steps if type(step) is Result and step.call_step is not None}
         since, until = Progress(start.steps, start.messages), (stop.steps, stop.messages)
-        return pack(shortened, None, since=since, until=until, revised=revised)
+        return _Slice(start, stop, pack(shortened, None, since=since, until=until, revised=revised))
