@@ -290,11 +290,11 @@ class RunBuilder:
         self._add(self.setup)
 
     def _follow(self, messages: list[WireMessage]) -> bool:
-        """Take what the client says after the one answer on offer, unless it speaks for the model too."""
+        """Take what the client says after the one answer on offer, if any, unless it speaks for the model too."""
         for message in messages:
             if message.role == "assistant":
                 return False
-        if not self.history.accept():
+        if self.history.offered and not self.history.accept():
             return False
         for message in messages:
             blocks = message.blocks
