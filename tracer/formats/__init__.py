@@ -20,7 +20,8 @@ from pydantic import ValidationError
 
 from tracer.collector import uncollected
 from tracer.errors import TracerError
-from tracer.formats.source import Source, too_deep
+from tracer.formats.nesting import too_deep
+from tracer.formats.source import Source
 from tracer.model import Run
 
 _FORMATS = ("trace", "claude_code", "cassette", "atif", "conversation", "otel.reading")

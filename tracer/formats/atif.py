@@ -7,7 +7,8 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from tracer.formats.dialogue import Dialogue, Family, moment, reply_of, run_id, tool_of, usage_of
-from tracer.formats.source import Source, parsed
+from tracer.formats.nesting import parsed
+from tracer.formats.source import Source
 from tracer.model import Block, Json, Run, blocks_of, text_of
 from tracer.record.secrets import Masker
 

@@ -11,7 +11,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from tracer.formats.dialogue import Family, moment, run_id
-from tracer.formats.source import GZIP_MAGIC, Source, check_depth
+from tracer.formats.nesting import check_depth
+from tracer.formats.source import GZIP_MAGIC, Source
 from tracer.model import Json, Notice, Run
 from tracer.record.exchange import Exchange
 from tracer.record.tracker import Labels, Tracker

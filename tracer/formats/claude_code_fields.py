@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 import msgspec
 
 from tracer import jsonio
-from tracer.formats.source import Shortcut
+from tracer.formats.nesting import Shortcut
 
 SPEAKERS = ("assistant", "user")
 

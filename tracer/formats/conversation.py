@@ -8,7 +8,8 @@ from typing import Any
 
 from tracer.formats import json_text
 from tracer.formats.dialogue import Dialogue, Family, run_id
-from tracer.formats.source import Source, parsed
+from tracer.formats.nesting import parsed
+from tracer.formats.source import Source
 from tracer.model import Block, Call, Json, Message, Result, Run, Setup, Step, Tool, Turn, blocks_of, text_of
 from tracer.record import logprobs
 from tracer.record.secrets import Masker

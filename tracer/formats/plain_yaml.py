@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from tracer.formats.source import DEEPEST, LimitError, too_deep
+from tracer.formats.nesting import DEEPEST, LimitError, too_deep
 
 MOST_REPEATED = 10_000_000
 """How many characters and values aliases may add."""

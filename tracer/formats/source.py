@@ -1,7 +1,6 @@
 """A file as a stream of JSON documents, within limits."""
 
 import contextlib
-import gc
 import gzip
 import json
 import os
@@ -14,10 +13,9 @@ from pathlib import Path
 from shutil import disk_usage
 from typing import Any, TypeVar
 
-from msgspec import Struct
-
 from tracer import jsonio
 from tracer.collector import leave
+from tracer.formats.nesting import LimitError, check_depth, too_deep
 from tracer.model import Call, Run
 from tracer.parallel import can_fork, prefetched
 from tracer.record.builder import RunBuilder
@@ -31,7 +29,6 @@ LARGEST_DOCUMENT = 256 * 2**20
 MOST_EXPANSION = 200
 """How many times its own size a gzip file may hold, unless that is less than `ALWAYS_EXPANDS_TO`."""
 ALWAYS_EXPANDS_TO = 64 * 2**20
-DEEPEST = 100
 TURNS_AT_ONCE = 250
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -42,45 +39,6 @@ _NEARLY_ALL = 0.99
 _WORTH_A_PROCESS = 4 * 2**20
 _LINES_AT_ONCE = 2**17
 """In bytes."""
-
-
-class LimitError(ValueError):
-    """The input is past a stated limit."""
-
-
-class Shortcut(Struct):
-    """A document that was decoded into only the fields that a reader uses."""
-
-    @property
-    def nested(self) -> tuple[Any, ...]:
-        """Those that are kept as lists and objects."""
-        raise NotImplementedError
-
-
-def too_deep() -> LimitError:
-    return LimitError(f"values are nested more than {DEEPEST} deep, which is the limit")
-
-
-def check_depth(*values: Any) -> None:
-    level = [each.nested if isinstance(each, Shortcut) else each for each in values]
-    for _ in range(DEEPEST):
-        # The items of all the level's lists and dicts, at C speed. Strings and numbers refer to nothing.
-        if not (level := gc.get_referents(*level)):
-            return
-    if any(isinstance(each, dict | list) for each in level):
-        raise too_deep()
-
-
-def parsed(value: Any) -> Any:
-    """Many formats hold JSON in strings. A string that is no JSON object or array stays as it is."""
-    if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
-        return value
-    try:
-        found = jsonio.decode(value)
-        check_depth(found)
-    except (ValueError, RecursionError):
-        return value
-    return found
 
 
 @dataclass

@@ -55,11 +55,11 @@ class Anthropic(Api):
             if entry.get("type") in (None, "message", "fallback_message"):
                 reply.context_tokens = usage.prompt_tokens
         reply.usage = summed(usages)
-        if (used := reported.get("server_tool_use")) and (searches := used.get("web_search_requests")):
+        if (used := reported.get("server_tool_use")) and (searches := _count(used, "web_search_requests")):
             reply.bills[-1].units["web_searches"] = searches
         if managed := document.get("context_management"):
             for edit in managed.get("applied_edits") or ():
-                reply.cleared_tokens += Usage(input_tokens=edit.get("cleared_input_tokens")).input_tokens or 0
+                reply.cleared_tokens += _count(edit, "cleared_input_tokens")
         return reply
 
     def write_reply(self, reply: Reply) -> Json:
@@ -124,11 +124,21 @@ def _usage(reported: Json) -> Usage:
     )
 
 
+def _count(reported: Json, name: str) -> int:
+    """A figure that `Usage` has no field for, taken as it takes its own."""
+    if not (value := reported.get(name)):
+        return 0
+    try:
+        return Usage(input_tokens=value).input_tokens or 0
+    except ValueError:
+        raise WireError(f"`{name}` is not a count") from None
+
+
 def _bill(reported: Json, usage: Usage, model: Any, speed: Any) -> Bill:
     bill = Bill.of(reported.get("model") or model, usage)
     if speed == "fast":
         bill.variant = {"speed": speed}
-    if (written := reported.get("cache_creation")) and (long_lived := written.get("ephemeral_1h_input_tokens")):
+    if (written := reported.get("cache_creation")) and (long_lived := _count(written, "ephemeral_1h_input_tokens")):
         bill.units["cache_write_1h_tokens"] = long_lived
     return bill
 

@@ -3,9 +3,9 @@
 from typing import Any, Literal
 
 from tracer.formats.dialogue import tool_of, usage_of
+from tracer.formats.nesting import parsed
 from tracer.formats.otel.messages import from_flat, indexed, normal, use
 from tracer.formats.otel.spans import Span, first
-from tracer.formats.source import parsed
 from tracer.model import Json, Tool, Usage
 
 Kind = Literal["model", "tool", "agent", "other"]

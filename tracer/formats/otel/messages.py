@@ -6,8 +6,8 @@ They come as the GenAI conventions' `parts`, as flattened attributes, or in the 
 import json
 from typing import Any
 
+from tracer.formats.nesting import parsed
 from tracer.formats.otel.spans import first
-from tracer.formats.source import parsed
 from tracer.model import Block, Json
 from tracer.wire.openai import read_content
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracer.formats.dialogue import moment
-from tracer.formats.source import parsed
+from tracer.formats.nesting import parsed
 from tracer.model import Json
 
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
