@@ -1,7 +1,12 @@
+import json
+
+import pytest
+
 from tests.formats import samples
 from tests.formats.samples import Session, lines, load, session, tool_result, tool_use
 from tests.support import cli
 from tracer.api.database import Database
+from tracer.errors import TracerError
 from tracer.formats import read_families
 from tracer.formats.source import Source
 from tracer.model import Attempt, Notice
@@ -81,3 +86,28 @@ def test_a_misshapen_row_is_reported_and_the_rest_is_kept(tmp_path):
     ((run,),) = read_families(Source(path), problems)
     assert (samples.story(run), run.turn_count) == (samples.STORY, 3)
     assert problems == [f"{path}: line 3 is not a row of a transcript, nor are 2 more"]
+
+
+def test_counts_saved_as_text_are_priced_alike_and_a_word_is_refused_by_name(tmp_path):
+    def costed(spell):
+        rows = Session().user("Search.").answer("Found.")
+        rows.rows[1]["message"]["usage"] |= {
+            "cache_creation_input_tokens": spell(9000),
+            "cache_creation": {"ephemeral_1h_input_tokens": spell(9000)},
+            "server_tool_use": {"web_search_requests": spell(2)},
+        }
+        return rows
+
+    (clean,), (as_text,) = load(tmp_path, str(costed(int))), load(tmp_path, str(costed(str)))
+    assert as_text.usage == clean.usage
+    assert clean.usage.cost_usd > 0.02
+    (rows := costed(int)).rows[1]["message"]["usage"]["server_tool_use"]["web_search_requests"] = "two"
+    with pytest.raises(TracerError, match="line 2: `web_search_requests` is not a count"):
+        load(tmp_path, str(rows))
+
+
+@pytest.mark.parametrize("field", ["message", "attachment", "rendered", "error", "shape"])
+def test_a_row_nested_too_deep_is_refused_with_its_line(tmp_path, field):
+    rows = Session().user("Go.").answer("Done.").add("system", **{field: json.loads("[" * 101 + "]" * 101)})
+    with pytest.raises(TracerError, match="line 3: values are nested more than 100 deep"):
+        load(tmp_path, str(rows))

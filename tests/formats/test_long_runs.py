@@ -56,6 +56,33 @@ def test_a_run_written_ahead_is_stored_whole_with_its_findings(transcript, db, i
     assert "1 already there" in tracer("import", transcript).stderr
 
 
+MEETING = """
+import itertools, os, sys, time
+from tracer.cli import main
+from tracer.formats import slices
+slices.STEPS_AT_ONCE, pack, parent, packed = 40, slices.pack, os.getpid(), itertools.count()
+def pack_oddly(*arguments, **options):
+    is_writer, number = os.getpid() != parent, next(packed)
+    {oddity}
+    return pack(*arguments, **options)
+slices.pack = pack_oddly
+main()
+"""
+
+
+@needs_a_second_core
+@pytest.mark.parametrize(
+    "oddity",
+    ["time.sleep(0.05 * is_writer)", "time.sleep(0.01 * (not is_writer))", "is_writer and number > 2 and os._exit(1)"],
+    ids=["the writer is slow", "the importer is slow", "the writer dies half-way"],
+)
+def test_a_run_is_stored_whole_and_called_new_wherever_its_two_writers_meet(transcript, db, oddity):
+    command = [sys.executable, "-c", MEETING.format(oddity=oddity), "import", transcript]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "Imported 1 new run." in done.stderr) == (0, True)
+    assert_stored_as_read(db, transcript)
+
+
 @needs_a_second_core
 def test_a_run_that_turns_out_unreadable_is_kept_in_part_and_completed_once_mended(transcript, db):
     whole, broken = transcript.read_text(), Session().answer("Bye.", "last", output_tokens=-1).rows[0]

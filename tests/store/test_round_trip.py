@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import tracer
 from tests.support import MODEL, Conversation, exchange, result
 from tracer.demo.scripted import say, use
-from tracer.model import Decision
+from tracer.formats.dialogue import Dialogue, reply_of
+from tracer.model import Decision, Run
 from tracer.record.recorder import Recorder
 from tracer.record.tracker import Labels, Tracker
 from tracer.store import Store
@@ -47,6 +48,35 @@ def test_any_json_comes_back_as_it_went_in(turns, system, schema):
     assert [request_body(loaded, turn) for turn in loaded.turns] == talk.sent
     in_view = [json.loads(row[0]) for row in store.connection.execute("SELECT arguments FROM calls")]
     assert in_view == [arguments for _, arguments, _, _ in turns]
+
+
+flags = st.sampled_from([{}, {"is_error": True}, {"is_error": False}, {"is_error": None}, {"is_error": 1}, {"new": 1}])
+outputs = texts | st.lists(st.builds(say, texts), max_size=2) | st.none()
+
+
+@given(st.lists(st.tuples(texts, outputs, flags), min_size=1, max_size=4))
+def test_an_imported_message_comes_back_exactly_however_nearly_it_is_its_step(calls):
+    dialogue = Dialogue(Run(id="r", name="test"))
+    dialogue.hear({"role": "user", "content": "Go."})
+    for call_id, output, flag in calls:
+        dialogue.answer(reply_of([{**use("tool"), "id": call_id}], id=call_id))
+        block = {"type": "tool_result", "tool_use_id": call_id, "content": output, **flag}
+        dialogue.hear({"role": "user", "content": [block]})
+    dialogue.answer(reply_of([say("Done.")]))
+    run = dialogue.builder.finish()
+    _, loaded = stored(run)
+
+    assert list(loaded.steps) == list(run.steps)
+    assert json.dumps(list(loaded.messages), sort_keys=True) == json.dumps(run.messages, sort_keys=True)
+
+
+def test_a_decision_on_a_tool_whose_name_starts_with_the_mark_can_be_read():
+    talk = Conversation().turn(call := use("\x1atool"))
+    talk.tracker.decide(Decision(call=call["id"], verdict="deny"))
+    store, loaded = stored(talk.user([result(call, "Denied.")]).finish())
+
+    assert [(each.verdict, each.name) for each in loaded.decisions] == [("deny", "\ufffdtool")]
+    assert store.connection.execute('SELECT rule, reason, "by" FROM decisions').fetchall() == [("", "", "client")]
 
 
 @given(st.randoms(use_true_random=True))

@@ -28,7 +28,7 @@ def test_a_database_of_each_version_opens_whole(db, version):
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_an_imported_run_of_each_version_keeps_its_messages(db, version):
-    """Its answers are stored as references to its turns."""
+    """Its answers and results are stored as references to their steps."""
     shutil.copy(ROOT / "tests" / "store" / "fixtures" / f"version-{version}-imported.db", db)
     run = tracer.load("last")
     question, *rest, _ = samples.anthropic_messages()
