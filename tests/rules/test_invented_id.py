@@ -233,3 +233,11 @@ def test_a_file_under_a_given_folder_is_no_stand_in_whatever_the_folder_is_calle
     assert flagged(conversation.call("read_file", {"path": "/path/to/other/cart.py"}, "x")) == [
         "/path/to/other/cart.py"
     ]
+
+
+def test_a_write_that_is_answered_twice_does_not_make_its_invented_id_real():
+    started = use("start_refund", order_id="ORD-99123")
+    talk = watch("invented-id", "Refund my last order.").turn(started)
+    talk.user([result(started, "Working.", status="running"), result(started, "Done.")])
+    (finding,) = talk.call("cancel_order", {"order_id": "ORD-99123"}, "Cancelled.").finish().findings
+    assert (finding.value, len(finding.calls)) == ("ORD-99123", 2)

@@ -117,9 +117,9 @@ class Transcript:
         elif kind in _TITLES:
             self._titles[kind] = str(getattr(row, _TITLES[kind]))
         elif kind == "api-request-shape":
-            self._setups[row.shape_hash] = ANTHROPIC.read_params(self._masker.params(row.shape))
+            self._setups[_named(row.shape_hash)] = ANTHROPIC.read_params(self._masker.params(row.shape))
         elif kind == "api-request" and row.shape_hash in self._setups:
-            self._setups[row.id] = self._setups[row.shape_hash]
+            self._setups[_named(row.id)] = self._setups[row.shape_hash]
         elif uuid is not None and uuid not in self._places:
             if kind != "system" and row.message is not None:
                 self._source.warn(f"messages in rows of the unknown type {one_line(str(kind), 40)!r} were left out")
@@ -228,6 +228,12 @@ class Transcript:
             return None
         text = "\n".join(dict.fromkeys(_strings(attachment)))
         return Entry("system", blocks_of(self._masker.text(f"[{kind}]\n{text}"))) if text else None
+
+
+def _named(key: Any) -> Any:
+    if key is None:
+        raise LookupError
+    return key
 
 
 def _attempt(status: Any, error: str) -> Entry:

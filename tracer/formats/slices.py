@@ -25,6 +25,7 @@ _LEAST_SLICE, _MOST_SLICE = 0.03, 0.15
 """Of the run. Each fork costs time, and every page that either side touches after it is in memory twice."""
 _SHARED_SLICE = 0.25
 """Of a transaction."""
+_FRONT, _BACK = 0, 1
 _PATIENCE = 5
 """Seconds that a writer waits for a lock. The importing process then waits as long as usual."""
 
@@ -86,7 +87,7 @@ class Slices:
         *_, self._stored = _marks(run.steps, _Mark(), start, math.inf)
         self._written = shared_numbers(*self._stored)
         """A writer's own `_stored`, to be read once it has ended."""
-        self._ends = shared_numbers(start, sys.maxsize)
+        self._packed = shared_numbers(start, sys.maxsize)
         """The step that the writer has packed up to, and the one that this process has packed back to."""
         self._writer: BaseProcess | None = None
         self._due_at = _FIRST_FORK
@@ -105,16 +106,16 @@ class Slices:
     def share_rest(self) -> None:
         """Pack a whole run from its end, until that meets the process that writes on. No connection may be open."""
         marks = list(_marks(self.run.steps, self._stored, len(self.run.steps), _SHARED_SLICE))
-        while len(marks) > 1 and marks[-2].steps >= self._ends[0]:
+        while len(marks) > 1 and marks[-2].steps >= self._packed[_FRONT]:
             stop = marks.pop()
-            self._ends[1] = marks[-1].steps
-            if self._ends[0] < self._ends[1] and not self._is_busy:
+            self._packed[_BACK] = marks[-1].steps
+            if self._packed[_FRONT] < self._packed[_BACK] and not self._is_busy:
                 self._fork_writer()
             self._end.appendleft(self._pack(marks[-1], stop))
         self.wait()
 
     def wait(self) -> bool:
-        """For the other process. False if it failed: `write_rest` then does its work, and raises what it ran into."""
+        """For the writer, and go on from where it got to. False if it failed: `write_rest` then does the rest."""
         if self._writer is None:
             return True
         self._writer.join()
@@ -144,9 +145,9 @@ class Slices:
 
     def _write_on(self) -> None:
         with contextlib.closing(Store(self._db, patience=_PATIENCE)) as store:
-            while (start := self._stored).steps < (limit := min(len(self.run.steps), self._ends[1])):
+            while (start := self._stored).steps < (limit := min(len(self.run.steps), self._packed[_BACK])):
                 _, stop = islice(_marks(self.run.steps, start, limit, 1), 2)
-                self._ends[0] = stop.steps
+                self._packed[_FRONT] = stop.steps
                 self._write(store, self._pack(start, stop).batch)
                 self._stored, self._written[:] = stop, array("q", stop)
 

@@ -5,9 +5,8 @@ from functools import lru_cache
 
 from tracer.analysis.effects import Effect, runs_code, word_set, words_of
 from tracer.analysis.patterns import lazy
-from tracer.analysis.provenance.values import leaves
 from tracer.model import Call, Evidence, Message, Result, Setup
-from tracer.rules._calls import Calls, shown
+from tracer.rules._calls import Calls, leaves, shown
 from tracer.rules._orders import Order, orders_in
 from tracer.rules.base import Rule
 from tracer.rules.checker import Checker
@@ -110,7 +109,7 @@ class UntrustedInstruction(Rule):
             self.orders_for[name, effect] = orders
         if not orders:
             return
-        values = [str(leaf).lower() for _, _, leaf in leaves(call.arguments)[:_MOST_VALUES]]
+        values = [value.lower() for _, value in leaves(call.arguments)[:_MOST_VALUES]]
         whole = "\n".join(values)
         for planted in orders:
             passed = list(filter(whole.__contains__, planted.targets))
@@ -194,5 +193,5 @@ def _words_in(order: str) -> set[str]:
 
 
 def _as_written(target: str, call: Call) -> str:
-    matches = (re.search(re.escape(target), str(leaf), re.I) for _, _, leaf in leaves(call.arguments))
+    matches = (re.search(re.escape(target), value, re.I) for _, value in leaves(call.arguments))
     return next((match[0] for match in matches if match), target)

@@ -5,7 +5,7 @@ message that the client sends.
 """
 
 import hashlib
-from binascii import b2a_base64
+from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from typing import Any
 
@@ -109,7 +109,7 @@ class Packer:
         if known := self._references.get(id(text)):
             return known[1]
         data = text.encode(errors="surrogatepass")
-        key = kind + b2a_base64(hashlib.sha256(data).digest()[:15], newline=False).decode()
+        key = kind + urlsafe_b64encode(hashlib.sha256(data).digest()[:15]).decode()
         if key not in self._known and key not in self.content:
             self.content[key] = text if kind == _PLAIN_JSON else self._compress_long(data)
         if kind == _TEXT:

@@ -32,6 +32,7 @@ _REST = {
     for kind, each in STEP_TYPES.items()
 }
 """Each kind's fields that have no column."""
+_REST["decision"] = _REST["decision"]._replace(texts=())  # a view reads them, so they cannot be references
 _REQUEST = Sparse.of(Request)
 _OWN_BY_KIND = {kind: [name for name in _OWN if name in each.model_fields] for kind, each in STEP_TYPES.items()}
 _FLAGS = ("failed", "context")
@@ -77,7 +78,7 @@ def step_row(step: Step, packer: Packer) -> tuple[Any, ...]:
         _pack_others(step, rest, packer)
     if call and not call.isascii() and storable(call) != call:  # the column cannot hold it, and pairing needs it exact
         rest = {**asdict(rest), "call": packer.text(call)}
-    cell = _decision_cell(fields, rest) if kind == "decision" else packer.cell(rest)
+    cell = _decision_cell(rest) if kind == "decision" else packer.cell(rest)
     return (*row, +fields["failed"], +fields["context"], fields.get(LABELS[kind]), step.summary(), cell)
 
 
@@ -106,10 +107,11 @@ def _pack_others(step: Step, rest: Any, packer: Packer) -> None:
                 setattr(rest, name, packer.whole(value, _LARGE))
 
 
-def _decision_cell(fields: Json, rest: Any) -> str:
-    """The view reads these fields as they stand, which rules out compression, references and leaving out defaults."""
-    read = {name: fields[name] and fields[name].replace(MARK, "\ufffd") for name in ("name", "rule", "reason", "by")}
-    return dump((rest if isinstance(rest, dict) else asdict(rest)) | read)
+def _decision_cell(rest: Any) -> str:
+    """A view reads it as it stands, so it has its defaults too, and text must not look like a reference."""
+    fields = rest if isinstance(rest, dict) else asdict(rest)
+    marked = [name for name in ("name", "rule", "reason", "by") if (fields[name] or "").startswith(MARK)]
+    return dump(fields | {name: "\ufffd" + fields[name][1:] for name in marked})
 
 
 def step_of(row: tuple[Any, ...], unpacker: Unpacker) -> Step:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from operator import itemgetter
+from types import UnionType
 from typing import Any, NamedTuple, Self, get_args
 
 from msgspec import defstruct
@@ -24,5 +25,9 @@ class Sparse(NamedTuple):
             (name, Any, None if field.is_required() else field.get_default(call_default_factory=True))
             for name, field in fields.items()
         ]
-        texts = tuple(name for name, field in fields.items() if str in (field.annotation, *get_args(field.annotation)))
+        texts = tuple(name for name, field in fields.items() if _may_be_text(field.annotation))
         return cls(defstruct(model.__name__, declared, omit_defaults=True, gc=False), itemgetter(*fields), texts)
+
+
+def _may_be_text(annotation: Any) -> bool:
+    return str in get_args(annotation) if isinstance(annotation, UnionType) else annotation is str

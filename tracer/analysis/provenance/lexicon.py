@@ -43,8 +43,9 @@ class Lexicon:
 
     def catch_up(self) -> None:
         for step in self._unread:
-            self._learn(self._read(step), step, self._left_out.pop(step, ()))
+            self._learn(self._read(step), step, self._left_out.get(step, ()))
         self._unread.clear()
+        self._left_out.clear()
 
     def first(self, word: bytes) -> int | None:
         if self._packed and (bucket := self._packed.get(hash(word) % _BUCKETS)):
