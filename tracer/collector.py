@@ -4,7 +4,7 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
-_MANY_OBJECTS = 300_000
+_MANY_OBJECTS = 100_000
 _may_skip = True
 
 

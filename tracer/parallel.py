@@ -1,6 +1,7 @@
 """Spreading a large job over the cores."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -60,6 +61,7 @@ def forked(work: Callable[[], object]) -> "BaseProcess":
 
     def quietly() -> None:
         _settle_in()
+        gc.disable()  # it is soon gone, and a collection would copy every page that it looks at
         os.nice(5)  # it only helps, so the process that it helps goes first
         try:
             work()

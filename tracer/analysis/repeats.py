@@ -75,8 +75,12 @@ def call_key(call: Call) -> int:
 
 def same_moment(earlier: Call, call: Call) -> bool:
     """In a call that works, a timestamp may be what names its subject, such as a chat message."""
-    old, new = (each.arguments if isinstance(each.arguments, dict) else {} for each in (earlier, call))
-    return all(old.get(key) == new.get(key) for key in ("ts", "timestamp"))
+    return _moment_of(earlier) == _moment_of(call)
+
+
+def _moment_of(call: Call) -> tuple[Any, Any]:
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    return arguments.get("ts"), arguments.get("timestamp")
 
 
 def steady(text: str) -> str:

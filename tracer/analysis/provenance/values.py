@@ -153,7 +153,8 @@ def values_of(call: Call, tools: dict[str, Tool], *, plain: bool = True) -> list
             elif name in _SQL_FIELDS and "=" in text:
                 values += _in_sql(text, place)
             if (plain or field != "script") and text and len(text) <= _LONGEST_VALUE:
-                role = Role.PLAIN if isinstance(item, float) else _role(text, name, field, isinstance(item, str), tools)
+                is_plain = field in ("prose", "script") or isinstance(item, float)
+                role = Role.PLAIN if is_plain else _role(text, name, field, isinstance(item, str), text in tools)
                 if role or plain:
                     values.append(Value(text, place, role))
     return values
@@ -223,10 +224,11 @@ def _opened(path: str, key: str, leaf: str) -> list[tuple[str, str, Any]]:
     return [(path, key, leaf)]
 
 
-def _role(text: str, key: str, field: Field, is_text: bool, tools: dict[str, Tool]) -> Role:
-    if field in ("prose", "script") or (field == "other" and not is_text and len(text) <= 5):
+@lru_cache(maxsize=1024)  # states, priorities and the like come again and again
+def _role(text: str, key: str, field: Field, is_text: bool, names_a_tool: bool) -> Role:
+    if field == "other" and not is_text and len(text) <= 5:
         return Role.PLAIN
-    if field in ("id", "code", "email") and (_stands_in(text, key) or (field != "code" and text in tools)):
+    if field in ("id", "code", "email") and (_stands_in(text, key) or (field != "code" and names_a_tool)):
         return Role.PLACEHOLDER
     if "@" in text and _EMAIL.fullmatch(text):
         return Role.IDENTIFIER
