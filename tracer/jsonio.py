@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 import msgspec
-from msgspec import to_builtins
 
 _encode, _encode_sorted = msgspec.json.Encoder().encode, msgspec.json.Encoder(order="deterministic").encode
 decode_plain = msgspec.json.Decoder().decode
@@ -16,7 +15,8 @@ def encode(value: Any, *, sort_keys: bool = False) -> bytes:
     try:
         return _encode_sorted(value) if sort_keys else _encode(value)
     except UnicodeEncodeError:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys, default=to_builtins)
+        plain = msgspec.to_builtins  # for a struct
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys, default=plain)
         return text.encode(errors="backslashreplace")
 
 

@@ -25,7 +25,7 @@ class Plain(BaseModel):
 
 
 def unchecked(model: Callable[P, M]) -> Callable[P, M]:
-    """A constructor for values that are known to be of the right types: `model_construct`, at ten times its speed.
+    """A constructor for values that are known to be of the right types: `model_construct`, but far faster.
 
     Its source is made from the field names, as a dataclass's is. A field with a default factory must be given.
     """

@@ -39,7 +39,7 @@ class Packer:
         self._params: tuple[dict[str, Any], Any] | None = None
         # On values this short, level 3 would take a fifth longer and save 3%.
         self._compress_long = zstandard.ZstdCompressor(level=1).compress
-        # Level -1 builds no Huffman table, which is half the work for a cell, and saves a tenth.
+        # Level -1 builds no Huffman table: half the work, for a cell that is an eighth larger.
         self._compress_cell = compressor(level=-1).compress
         self.compress = compressor(level=6).compress
 
