@@ -106,8 +106,14 @@ def test_counts_saved_as_text_are_priced_alike_and_a_word_is_refused_by_name(tmp
         load(tmp_path, str(rows))
 
 
-@pytest.mark.parametrize("field", ["message", "attachment", "rendered", "error", "shape"])
+@pytest.mark.parametrize("field", ["message", "attachment", "rendered", "error", "shape", "cwd", "requestId"])
 def test_a_row_nested_too_deep_is_refused_with_its_line(tmp_path, field):
     rows = Session().user("Go.").answer("Done.").add("system", **{field: json.loads("[" * 101 + "]" * 101)})
     with pytest.raises(TracerError, match="line 3: values are nested more than 100 deep"):
+        load(tmp_path, str(rows))
+
+
+def test_a_result_whose_id_is_a_list_is_reported_with_its_line(tmp_path):
+    rows = session().user([tool_result(["c1"], "Again.")])
+    with pytest.raises(TracerError, match=f"line {len(rows.rows)} is not a row of a transcript"):
         load(tmp_path, str(rows))

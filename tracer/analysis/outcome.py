@@ -65,9 +65,10 @@ _NOTHING = lazy(
     re.IGNORECASE,
 )
 
-_MISSING = Phrases(
-    r"(?i)not[ _]?(?:be )?found|no such|(?:not|n't) (?:exist|find)|unknown|invalid|not (?:a )?valid|\b404\b"
-    rf"|bad (?:object|revision)|\bno \w+ with\b|{_MISSING_ABROAD}"
+_MISSING = lazy(
+    r"not[ _]?(?:be )?found|no such|(?:not|n't) (?:exist|find)|unknown|invalid|not (?:a )?valid|\b404\b"
+    rf"|bad (?:object|revision)|\bno \w+ with\b|{_MISSING_ABROAD}",
+    re.IGNORECASE,
 )
 _TAKEN = lazy(
     r"\balready\b|\b(?:is|are) (?:taken|full|not available)\b|fully booked|sold out|out of stock|no availab"

@@ -5,7 +5,6 @@ from typing import Any, TypedDict
 import msgspec
 
 from tracer import jsonio
-from tracer.formats.nesting import Shortcut
 
 SPEAKERS = ("assistant", "user")
 
@@ -14,7 +13,7 @@ class _Outcome(TypedDict, total=False):
     agentId: Any
 
 
-class Row(Shortcut, rename="camel"):
+class Row(msgspec.Struct, rename="camel"):
     """What `--output-format stream-json` prints has some other names."""
 
     type: Any = None
@@ -58,10 +57,6 @@ class Row(Shortcut, rename="camel"):
     def of(cls, document: Any) -> "Row":
         """Raises `AttributeError` if it is no object."""
         return cls(*map(document.get, cls.__struct_encode_fields__))
-
-    @property
-    def nested(self) -> tuple[Any, ...]:
-        return self.message, self.attachment, self.rendered, self.error, self.shape
 
     @property
     def session(self) -> Any:

@@ -207,9 +207,9 @@ class Transcript:
             growing.chain.prompt = growing.chain.prompt or text_of(content)
             return entry
         result, outcome = timed[0][0], row.tool_use_result
-        agent = isinstance(outcome, dict) and outcome.get("agentId")
-        if agent and (caller := self.callers.get(result.get("tool_use_id", ""))):
-            self.callers.setdefault(agent, caller)
+        caller = self.callers.get(result.get("tool_use_id", ""))
+        if caller and isinstance(outcome, dict) and outcome.get("agentId"):
+            self.callers.setdefault(outcome["agentId"], caller)
         if result.get("is_error") and len(timed) == 1:
             refused = (row.permission_decision or {}).get("decision") == "reject"
             entry.denied = refused or text_of(blocks_of(result.get("content"))).startswith(_DENIED)

@@ -4,6 +4,7 @@ import gc
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from tracer import jsonio
 
@@ -14,21 +15,12 @@ class LimitError(ValueError):
     """The input is past a stated limit."""
 
 
-class Shortcut(Struct):
-    """A document that was decoded into only the fields that a reader uses."""
-
-    @property
-    def nested(self) -> tuple[Any, ...]:
-        """Those that are kept as lists and objects."""
-        raise NotImplementedError
-
-
 def too_deep() -> LimitError:
     return LimitError(f"values are nested more than {DEEPEST} deep, which is the limit")
 
 
 def check_depth(*values: Any) -> None:
-    level = [each.nested if isinstance(each, Shortcut) else each for each in values]
+    level = [astuple(each) if isinstance(each, Struct) else each for each in values]  # or its class would count too
     for _ in range(DEEPEST):
         # The items of all the level's lists and dicts, at C speed. Strings and numbers refer to nothing.
         if not (level := gc.get_referents(*level)):

@@ -156,7 +156,7 @@ class UntrustedInstruction(Rule):
         named = [word for word in words if word in planted.words]
         is_write = self.calls.effects[call.index] == "write"
         is_asked_for = call.name.lower() in order.text or (is_write and len(named) >= min(2, len(words)))
-        return call.name if is_asked_for and not all(map(self._was_said, named)) else None
+        return call.name if named and is_asked_for and not all(map(self._was_said, named)) else None
 
     def _was_said(self, words: str) -> bool:
         return any(words in text for text in self.said)

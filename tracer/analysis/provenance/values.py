@@ -140,7 +140,7 @@ def values_of(call: Call, tools: dict[str, Tool], *, plain: bool = True) -> list
             elif field == "id" and name == "id" and _is_label(text, place, action):
                 field = "new"
                 labels.add(text)
-            elif labels and text in labels:
+            elif text in labels:
                 field = "new"
             if name in _PROGRAM_FIELDS and len(text) < _LONGEST_PROGRAM and _NAMED_CLUE.occur_in(text):
                 inside = [*(_in_script(text, place) if field == "script" else ()), *_in_program(text, place)]
@@ -152,7 +152,7 @@ def values_of(call: Call, tools: dict[str, Tool], *, plain: bool = True) -> list
                 values += [Value(found, place, Role.IDENTIFIER) for found in _IN_NAME.findall(text)]
             elif name in _SQL_FIELDS and "=" in text:
                 values += _in_sql(text, place)
-            if (plain or field != "script") and text and len(text) <= _LONGEST_VALUE:
+            if text and len(text) <= _LONGEST_VALUE:
                 is_plain = field in ("prose", "script") or isinstance(item, float)
                 role = Role.PLAIN if is_plain else _role(text, name, field, isinstance(item, str), text in tools)
                 if role or plain:
